@@ -1,0 +1,1 @@
+"""What every engine stands on: parameters, results, errors and the making of kernels."""

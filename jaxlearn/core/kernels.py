@@ -1,0 +1,100 @@
+"""How the engines ask XLA for fast CPU code. Nothing here changes a result beyond rounding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import JaxprEqn
+
+from .tracing import equations
+from .unroll import ELEMENTWISE
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # The host runs one tile per core, so splitting each operation over cores only adds waiting.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_INLINE = ELEMENTWISE | frozenset(
+    "bitcast_convert_type broadcast_in_dim closed_call complex concatenate cond custom_jvp_call "
+    "custom_vmap_call dynamic_slice dynamic_update_slice gather imag iota jit pad real remat2 "
+    "reshape rev scan slice split squeeze stack tile transpose unstack while "
+    "xla_metadata_value".split()
+)
+_NEWEST_CHECKED_JAX = (0, 12)  # a later one gets ordinary code until the tests have passed on it
+_MAX_INLINE_REDUCTION = 1024  # XLA hands larger ones to a library, which one kernel cannot call
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def tile_jit(function: Callable, **options: Any) -> Any:
+    """`jax.jit` for one tile of a plain call. JAX refuses the result inside another `jit`."""
+    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None, **options)
+
+
+def one_kernel(loop: Callable) -> Callable:
+    """Compile `loop(count, *arrays)` to a single CPU kernel if its operations allow.
+
+    Otherwise XLA's runtime dispatches each fused operation of each iteration, which costs more
+    than the arithmetic on a tile that fits in cache. XLA does this itself for tiny loops, marking
+    them with the attribute used here. `count` is the trip count; nothing traced may be closed
+    over, and the result cannot be differentiated.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def marked(count: jax.Array, *arguments: Any) -> Any:
+        call = jax.jit(loop)
+        steps = equations(call.trace(count, *arguments).jaxpr.jaxpr)
+        if not (_can_mark() and all(map(_is_inline, steps))):
+            return call(count, *arguments)
+        arrays, empty = eqx.partition(arguments, lambda x: jnp.size(x) > 0)
+
+        # XLA aborts on a marked call with an unused argument. So the count is made to depend on
+        # them all, by a test that is always true but that the compiler may not simplify, and
+        # a barrier keeps the compiler from replacing an argument by a constant.
+        def using_all(count: jax.Array, arrays: Any) -> Any:
+            total = sum(jnp.ravel(x)[0].real.astype(float) for x in jax.tree.leaves(arrays))
+            blanks = jax.tree.map(jnp.zeros_like, empty)
+            return call(jnp.where(total * 0 != 1, count, 0), *eqx.combine(arrays, blanks))
+
+        results = jax.jit(using_all)(*jax.lax.optimization_barrier((count, arrays)))
+        return set_xla_metadata(results, xla_cpu_small_call=True, inlineable=False)
+
+    # Batching brings new operations, so it must start again from the unmarked loop.
+    @marked.def_vmap
+    def _(_size: int, batched: list, *arguments: Any) -> tuple[Any, Any]:
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+        results = one_kernel(jax.vmap(loop, axes))(*arguments)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return marked
+
+
+def differentiated_as(smooth: Callable, fast: Callable) -> Callable:
+    """`fast(*arguments)`, with the derivatives of `smooth(result, *arguments)` at a fixed result.
+
+    `smooth` is traced only when a derivative is asked for, and so costs nothing otherwise.
+    """
+    combined = eqx.filter_custom_jvp(lambda *arguments: fast(*arguments))
+
+    @combined.def_jvp
+    def _(arguments: tuple, tangents: tuple) -> tuple[Any, Any]:
+        result = combined(*arguments)
+        fixed = jax.lax.stop_gradient(result)
+        return result, eqx.filter_jvp(lambda *xs: smooth(fixed, *xs), arguments, tangents)[1]
+
+    return combined
+
+
+def _can_mark() -> bool:
+    return on_cpu() and jax.__version_info__[:2] <= _NEWEST_CHECKED_JAX
+
+
+def _is_inline(step: JaxprEqn) -> bool:
+    if step.primitive.name.startswith(("reduce_", "arg")):
+        return step.invars[0].aval.size <= _MAX_INLINE_REDUCTION  # type: ignore[attr-defined]
+    return step.primitive.name in _INLINE

@@ -1,0 +1,217 @@
+"""Models: immutable sets of parameters, each declared once and addressed by name."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from . import tables
+from .domains import Domain, Interval
+from .errors import InputError, UnknownNameError
+from .tracing import is_tracer
+
+Real: TypeAlias = jax.Array | Any
+"""A real parameter: given as any number or array, and stored as a float64 array."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """What `parameter` records."""
+
+    domain: Domain
+    doc: str
+    ndim: int
+
+    def convert(self, value: Any) -> Any:
+        if self.domain.static:
+            return self.domain.convert(value)
+        traced = any(map(is_tracer, jax.tree.leaves(value)))
+        try:
+            array = (jnp if traced else np).asarray(value)
+        except (TypeError, ValueError):
+            return value
+        if array.dtype.kind not in "fiu":
+            return value
+        with jax.ensure_compile_time_eval():  # a constant stays checkable inside a user's jit
+            return array.astype(float) if traced else jax.device_put(array.astype(float))
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.domain.static:
+            if not eqx.is_inexact_array(value):
+                raise InputError(f"{name} must be a number in {self.domain}, not {value!r}.")
+            if value.ndim != self.ndim or value.size == 0:
+                wanted = f"a {self.ndim}-dimensional array" if self.ndim else "one number"
+                raise InputError(
+                    f"{name} must be {wanted} in {self.domain}, not an array of shape "
+                    f"{value.shape}. To try several values, use jl.sweep or jax.vmap."
+                )
+            if is_tracer(value):
+                return
+            value = np.asarray(value)
+        if not np.all(self.domain.contains(value)):
+            shown = value.tolist() if isinstance(value, np.ndarray) else value
+            raise InputError(f"{name} = {shown!r} is outside its domain {self.domain}.")
+
+
+def parameter(default: Any, domain: Domain | str, doc: str) -> Any:
+    """Declare a parameter of a model.
+
+    `domain` is an interval such as `"(0, inf)"`, or `Integers(...)` or `OneOf(...)`. A real
+    parameter becomes a float64 array with as many axes as its default; any other is static.
+    """
+    domain = Interval.parse(domain) if isinstance(domain, str) else domain
+    declaration = Declaration(domain, doc, np.ndim(default))
+    default = default if declaration.ndim or domain.static else float(default)
+    return eqx.field(
+        converter=declaration.convert,
+        static=domain.static,
+        metadata={"declaration": declaration},
+        **({"default_factory": lambda: default} if declaration.ndim else {"default": default}),
+    )
+
+
+class _NamesTypos(type(eqx.Module)):  # type: ignore[misc]
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except TypeError as error:
+            names = [field.name for field in _public_fields(cls)]
+            for name in kwargs.keys() - names:
+                if f"unexpected keyword argument {name!r}" in str(error):
+                    raise UnknownNameError(f"{cls.__name__} parameter", name, names) from None
+            raise
+
+
+class Model(eqx.Module, metaclass=_NamesTypos):
+    """The base of every model: a pytree whose leaves are its real parameters."""
+
+    labels: ClassVar[Mapping[str, str]] = {}
+    """Axis labels of the outputs that `plot` draws by default, in order."""
+
+    axes: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """Names for the axes of outputs that are not scalars."""
+
+    def __check_init__(self) -> None:
+        for field in _public_fields(self):
+            if declaration := field.metadata.get("declaration"):
+                declaration.check(field.name, getattr(self, field.name))
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A checked copy. Reach inside with `**{"gain.value": 0.1, "tau_eps[0]": 2}`."""
+        values: dict[str, Any] = {}
+        for address, value in changes.items():
+            field, index, inner = _resolve(self, address)
+            current = values.get(field.name, getattr(self, field.name))
+            if inner:
+                value = current.replace(**{inner: value})
+            elif index:
+                element = declaration_of(self, address)
+                element.check(address, value := element.convert(value))
+                value = jnp.asarray(current, float).at[index].set(value)
+            values[field.name] = field.metadata.get("converter", lambda same: same)(value)
+        changed = with_fields(self, **values)
+        check(changed)
+        return changed
+
+    def ready_for(self, values: Mapping[str, np.ndarray]) -> Self:
+        """This model with static sizes to suit the `values` that its traced parameters may take."""
+        return self
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={tables.text(value)}" for name, value, _ in parameters(self))
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _repr_html_(self) -> str:
+        return parameter_table(self).html(type(self).__name__)
+
+
+def parameters(model: Model, prefix: str = "") -> Iterator[tuple[str, Any, Declaration | None]]:
+    """The address, value and declaration of each field, those of nested models included."""
+    for field in _public_fields(model):
+        value = getattr(model, field.name)
+        if isinstance(value, Model):
+            yield from parameters(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, value, field.metadata.get("declaration")
+
+
+def parameter_table(model: Model) -> tables.Table:
+    rows = [
+        (name, value, *((str(declared.domain), declared.doc) if declared else ("", "")))
+        for name, value, declared in parameters(model)
+    ]
+    return tables.Table(("parameter", "value", "domain", "meaning"), rows)
+
+
+def value_of(model: Model, address: str) -> Any:
+    field, index, inner = _resolve(model, address)
+    value = getattr(model, field.name)
+    return value_of(value, inner) if inner else jnp.asarray(value)[index] if index else value
+
+
+def declaration_of(model: Model, address: str) -> Declaration:
+    """The declaration behind an address. An undeclared field counts as any real number."""
+    field, index, inner = _resolve(model, address)
+    value = getattr(model, field.name)
+    if inner:
+        return declaration_of(value, inner)
+    declaration = field.metadata.get("declaration", Declaration(Interval(), "", np.ndim(value)))
+    return dataclasses.replace(declaration, ndim=declaration.ndim - len(index))
+
+
+def is_static(model: Model, address: str) -> bool:
+    field, _, inner = _resolve(model, address)
+    return is_static(getattr(model, field.name), inner) if inner else "static" in field.metadata
+
+
+def check(model: Model) -> None:
+    """Repeat the constructor's checks, which optimisers and `eqx.tree_at` bypass."""
+    for field in _public_fields(model):
+        if isinstance(inner := getattr(model, field.name), Model):
+            check(inner)
+    for cls in type(model).__mro__:
+        if hook := vars(cls).get("__check_init__"):
+            hook(model)
+
+
+def in_domain(model: Model) -> jax.Array:
+    """Whether every real parameter is in its domain; unlike `check`, this can be traced."""
+    inside = jnp.array(True)
+    for _, value, declaration in parameters(model):
+        if declaration and not declaration.domain.static:
+            inside &= jnp.all(declaration.domain.contains(value))
+    return inside
+
+
+def with_fields(model: Any, **values: Any) -> Any:
+    """A copy of a module with fields set as given, static ones too, and nothing checked."""
+    changed = copy.copy(model)
+    for name, value in values.items():
+        object.__setattr__(changed, name, value)
+    return changed
+
+
+def _public_fields(model: Any) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(model) if not field.name.startswith("_")]
+
+
+def _resolve(model: Model, address: str) -> tuple[dataclasses.Field, tuple[int, ...], str]:
+    """Split `name`, `name[i, j]` or `name.inner` into a field, an index and an inner address."""
+    fields = {field.name: field for field in _public_fields(model)}
+    match = re.fullmatch(r"(\w+)(?:\[(-?\d+(?:, ?-?\d+)*)\]|\.(.+))?", address)
+    field = fields.get(match[1]) if match else None
+    if not (match and field) or (match[3] and not isinstance(getattr(model, field.name), Model)):
+        known = (name for name, _, _ in parameters(model))
+        raise UnknownNameError(f"{type(model).__name__} parameter", address, known)
+    index = tuple(map(int, match[2].split(","))) if match[2] else ()
+    if index:
+        shape = np.shape(getattr(model, field.name))
+        if len(index) > len(shape) or not all(-n <= i < n for i, n in zip(index, shape)):  # noqa: B905
+            raise InputError(f"{address} does not exist: {field.name} has shape {shape}.")
+    return field, index, match[3] or ""

@@ -1,0 +1,94 @@
+"""One style for every figure. Matplotlib's global settings are left alone."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart; dashes serve in grey print.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_DASHES = ("-", "--", "-.", ":")
+_MAX_ENTRIES = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    """Values along a panel's x axis. Further axes give one line per entry."""
+
+    name: str
+    values: Any
+    spread: Any = None
+    """Half the width of a band around the values."""
+    faint: bool = False
+    """Draw every entry as a thin line of one colour, as for sample paths."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    x_label: str
+    x: Any
+    curves: Sequence[Curve]
+
+
+def label(name: str) -> str:
+    """A name as an axis label, in which a dollar sign is only text."""
+    return name.replace("_", " ").replace("$", r"\$")
+
+
+def draw(panels: Mapping[str, Panel], ax: "Axes | None") -> "Axes":
+    """Draw each panel under its y label, on `ax` or on a new figure."""
+    if not panels or (ax is not None and len(panels) > 1):
+        raise InputError(f"Name one output to draw on one axes, not {len(panels)}.")
+    grid = [ax] if ax is not None else _new_axes(len(panels))
+    legends = set()
+    for axes, (y_label, panel) in zip(grid, panels.items(), strict=True):
+        _draw_panel(axes, panel)
+        axes.set(xlabel=panel.x_label, ylabel=y_label)
+        names = tuple(axes.get_legend_handles_labels()[1])
+        if names and names not in legends:
+            axes.legend(frameon=False)
+            legends.add(names)
+    return grid[0]
+
+
+def _new_axes(count: int) -> "list[Axes]":
+    from matplotlib import pyplot
+
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    size = (3.6 * columns, 2.8 * rows) if count > 1 else (5.4, 3.6)
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for axes in grid:
+        axes.spines[["top", "right"]].set_visible(False)
+    return grid
+
+
+def _draw_panel(axes: "Axes", panel: Panel) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    x = np.asarray(panel.x)
+    styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
+    marker = "o" if len(x) <= 12 else None
+    for curve in panel.curves:
+        lines = np.asarray(curve.values, float).reshape(len(x), -1)
+        if curve.faint:
+            axes.plot(x, lines, color="0.55", linewidth=0.5, alpha=0.6, marker=marker, markersize=2)
+            continue
+        for entry, line in enumerate(lines.T[:_MAX_ENTRIES]):
+            colour, dashes = next(styles)
+            name = label(curve.name if lines.shape[1] == 1 else f"{curve.name} [{entry}]")
+            axes.plot(x, line, color=colour, linestyle=dashes, marker=marker, label=name)
+            if curve.spread is not None:
+                half = np.reshape(curve.spread, lines.shape)[:, entry]
+                axes.fill_between(x, line - half, line + half, color=colour, alpha=0.2, linewidth=0)
+    if x.dtype.kind == "i":
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 2.5, 5, 10]))

@@ -1,0 +1,112 @@
+"""Keep XLA's CPU compiler from computing a shared value again for each of its users.
+
+XLA makes one loop per output, and copies into it every cheap operation that the output needs.
+A step with ten outputs can do its arithmetic ten times over. `share` finds the values that are
+worth storing instead, and disguises each as the result of a division, which XLA does not copy.
+"""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
+
+from .kernels import on_cpu
+from .unroll import ELEMENTWISE
+
+_STORE_COST = 8  # in operations, for storing a value and loading it again
+_NEVER_COPIED = frozenset("div erf exp expm1 log log1p logistic pow rem rsqrt sqrt tanh".split())
+_COPIED = ELEMENTWISE - _NEVER_COPIED
+
+
+def share(function: Callable) -> Callable:
+    """`function` with unused operations dropped, repeated ones merged and shared values stored."""
+
+    def shared(*arguments: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        steps, outputs = _merge_repeats(closed.jaxpr)
+        live, kept = _plan(steps, outputs)
+        inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
+        values = dict(zip(inputs, [*closed.consts, *jax.tree.leaves(arguments)], strict=True))
+
+        def read(atom: Any) -> Any:
+            return atom.val if isinstance(atom, Literal) else values[atom]
+
+        for step in live:
+            settings = step.primitive.get_bind_params(step.params)
+            found = step.primitive.bind(*map(read, step.invars), **settings)
+            found = found if step.primitive.multiple_results else [found]
+            for name, value in zip(step.outvars, found, strict=True):
+                values[name] = stored(value) if name in kept else value
+        return jax.tree.structure(shapes).unflatten(jnp.asarray(read(atom)) for atom in outputs)
+
+    return shared
+
+
+def stored(x: jax.Array) -> jax.Array:
+    """`x / 1`, with a 1 that XLA cannot recognise but LLVM can, so that no division is run."""
+    if not on_cpu():
+        return x
+    if x.dtype == bool:
+        return stored(x.astype(int)) != 0
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x), f"uint{8 * x.dtype.itemsize}")
+    return lax.div(x, ((bits | 1) & 1).astype(x.dtype))
+
+
+def _merge_repeats(jaxpr: Jaxpr) -> tuple[list[JaxprEqn], list]:
+    steps, first, same = [], {}, {}
+
+    def original(atom: Any) -> Any:
+        return atom if isinstance(atom, Literal) else same.get(atom, atom)
+
+    for step in jaxpr.eqns:
+        step = step.replace(invars=[original(atom) for atom in step.invars])
+        if step.primitive.name in ELEMENTWISE:
+            operands = (np.asarray(x.val).tobytes() if isinstance(x, Literal) else x for x in step.invars)
+            key = step.primitive, step.outvars[0].aval, *step.params.items(), *operands
+            if key in first:
+                same[step.outvars[0]] = first[key]
+                continue
+            first[key] = step.outvars[0]
+        steps.append(step)
+    return steps, [original(atom) for atom in jaxpr.outvars]
+
+
+def _plan(steps: list[JaxprEqn], outputs: list) -> tuple[list[JaxprEqn], set]:
+    """The steps that are needed, and the values among theirs that should be stored."""
+    # For each value, the loops that would compute it: one set for each of its direct users.
+    loops = collections.defaultdict(set)
+    for place, atom in enumerate(outputs):
+        if not isinstance(atom, Literal):
+            loops[atom].add(frozenset([place]))
+    live = []
+    for step in reversed(steps):
+        if step.effects or any(name in loops for name in step.outvars):
+            live.append(step)
+            name = step.primitive.name
+            ends = frozenset().union(*loops[step.outvars[0]]) if name in ELEMENTWISE else frozenset()
+            inlined = name in _COPIED or len(ends) == 1
+            for atom in _variables(step):
+                loops[atom].add(ends if inlined else frozenset([object()]))
+    live.reverse()
+
+    kept, copied_work = set(), {}
+    for step in live:
+        if step.primitive.name in _COPIED:
+            value = step.outvars[0]
+            work = {value}.union(*(copied_work.get(atom, ()) for atom in _variables(step)))
+            repeats = len(frozenset().union(*loops[value])) - 1
+            forks = len(loops[value]) > 1 and value.aval.dtype.kind != "c"  # type: ignore[attr-defined]
+            if forks and (len(work) - 1) * repeats > _STORE_COST:
+                kept.add(value)
+            else:
+                copied_work[value] = work
+    return live, kept
+
+
+def _variables(step: JaxprEqn) -> list:
+    return [atom for atom in step.invars if not isinstance(atom, Literal)]

@@ -1,0 +1,152 @@
+"""Saved results: NetCDF files that describe themselves, and CSV tables."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import math
+import os
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import numpy as np
+
+from .errors import InputError
+from .model import Model
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
+
+FORMAT = 1
+SUFFIXES = (".nc", ".csv")
+
+
+def save(data: "xarray.Dataset | xarray.DataArray", path: str | os.PathLike) -> None:
+    """Write the result of `jl.sweep` or `to_xarray` as `.nc` or `.csv`, all or nothing."""
+    import xarray
+
+    if isinstance(data, xarray.DataArray):
+        data = data.to_dataset(name=data.name or "value", promote_attrs=True)
+    with replacing(path, SUFFIXES) as draft:
+        if draft.suffix == ".csv":
+            table = to_frame(data)
+            table = table.reset_index(drop=table.index.names == [None])
+            table.rename(columns=_as_spreadsheet_text).to_csv(draft, index=False)
+        else:
+            arrays = (name for name, x in data.items() if x.ndim and x.dtype.kind in "fiub")
+            checksums = {name: {"fletcher32": True} for name in arrays}
+            data = data.assign_attrs(jaxlearn_format=FORMAT)
+            data.to_netcdf(draft, engine="h5netcdf", encoding=checksums)
+
+
+def load(path: str | os.PathLike) -> "xarray.Dataset":
+    """Read a saved `.nc` result. Its `attrs` hold the model, the settings and the versions."""
+    import xarray
+
+    path = Path(path).expanduser()
+    path.stat()  # a missing file should say just that
+    try:
+        data = xarray.load_dataset(path, engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged or is not a NetCDF file; only results saved as .nc can be loaded "
+            f"({error})."
+        ) from error
+    version = data.attrs.get("jaxlearn_format")
+    if version is None:
+        raise InputError(f"{path} was not saved by jaxlearn: it has no format number.")
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}; this jaxlearn reads {FORMAT}. Upgrade it.")
+    return data
+
+
+def destination(path: str | os.PathLike, suffixes: Collection[str]) -> Path:
+    """Check that `path` can be written, which is worth doing before a long run."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: the name must end in {' or '.join(suffixes)}.")
+    target = target.resolve()
+    if target.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {target.parent} is not a writable folder.")
+    return target
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike, suffixes: Collection[str]) -> Iterator[Path]:
+    """Yield a draft file that takes the place of `path` only once it is whole."""
+    target = destination(path, suffixes)
+    draft = target.with_name(f".jaxlearn-{secrets.token_hex(8)}{Path(path).suffix.lower()}")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def to_frame(data: "xarray.Dataset") -> "pandas.DataFrame":
+    """One row per combination of the labelled axes, and one column per entry of each variable."""
+    import pandas
+    import xarray
+
+    rows = [axis for axis in data.dims if axis in data.coords or str(axis).startswith("batch_")]
+    columns = {}
+    for name, array in data.items():
+        own = [axis for axis in array.dims if axis not in rows]
+        for at in np.ndindex(*(data.sizes[axis] for axis in own)):
+            column = f"{name}[{', '.join(map(str, at))}]" if own else name
+            columns[column] = array.variable[dict(zip(own, at, strict=True))]
+    if not rows:
+        return pandas.DataFrame([{name: x.item() for name, x in columns.items()}])
+    return xarray.Dataset(columns, data.coords).to_dataframe(rows)
+
+
+def metadata(model: Model, **settings: Any) -> dict[str, Any]:
+    """The attributes of a saved result."""
+    versions = {name: importlib.metadata.version(name) for name in ("jaxlearn", "jax", "jaxlib")}
+    described = to_json(model)
+    return {
+        "jaxlearn_format": FORMAT,
+        "model": described["model"],
+        "parameters": json.dumps(described["parameters"]),
+        "dtype": "float64",
+        **settings,
+        **{f"{name}_version": version for name, version in versions.items()},
+    }
+
+
+def model_name(cls: type) -> str:
+    """`gaussian.Vives` for a built-in model, and the full import path for a user's own."""
+    package, _, rest = cls.__module__.partition(".")
+    home = rest.partition(".")[0] if package == "jaxlearn" else cls.__module__
+    return f"{home}.{cls.__qualname__}"
+
+
+def to_json(value: Any) -> Any:
+    """`value` in the types of strict JSON, which has to spell `inf` and `nan` as strings."""
+    if isinstance(value, Model):
+        names = (field.name for field in dataclasses.fields(value))
+        given = {name: getattr(value, name) for name in names if not name.startswith("_")}
+        return {"model": model_name(type(value)), "parameters": to_json(given)}
+    if eqx.is_array(value):
+        return to_json(np.asarray(value).tolist())
+    if isinstance(value, Mapping):
+        return {str(name): to_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, float | int | str | None) else repr(value)
+
+
+def _as_spreadsheet_text(name: str) -> str:
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

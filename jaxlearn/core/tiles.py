@@ -1,0 +1,49 @@
+"""Run the tiles of a long job on every core, in bounded memory, with a progress bar."""
+
+import collections
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from .kernels import on_cpu
+
+T = TypeVar("T")
+_QUIET_SECONDS = 2.0
+
+
+def workers() -> int:
+    """The cores that this process may use; two threads are enough to keep an accelerator busy."""
+    if not on_cpu():
+        return 2
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_tiles(
+    run: Callable[[int], T], total: int, size: int, unit: str, progress: bool | None
+) -> Iterator[T]:
+    """Yield `run(first)` for `first` = 0, `size`, ... below `total`, in order.
+
+    `run` must wait for its result. On Ctrl-C or an error, tiles that have not begun are dropped.
+    By default the bar appears only once the job has taken a while.
+    """
+    if total <= size and not progress:
+        yield run(0)
+        return
+    firsts, threads = range(0, total, size), workers()
+    pending: collections.deque[Future[T]] = collections.deque()
+    pool = ThreadPoolExecutor(threads)
+    delay = 0 if progress else _QUIET_SECONDS
+    bar = tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=delay, disable=progress is False)
+    try:
+        for done, first in enumerate(firsts):
+            ahead = firsts[done + len(pending) : done + 2 * threads]
+            pending.extend(pool.submit(run, later) for later in ahead)
+            result = pending.popleft().result()
+            bar.update(min(size, total - first))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+        bar.close()

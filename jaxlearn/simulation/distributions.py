@@ -1,0 +1,113 @@
+"""The distributions that a process may draw from. Parameters broadcast against `shape`."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from .generator import normal_pair
+
+
+def _as_shape(shape: int | tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+
+
+def _real(default: Any) -> Any:
+    return eqx.field(default=default, converter=jnp.asarray)
+
+
+class Distribution(eqx.Module):
+    """Independent entries, each made from one number of standard noise."""
+
+    shape: tuple[int, ...] = eqx.field(static=True, default=(), converter=_as_shape, kw_only=True)
+    requirement: ClassVar[str]
+
+    def full_shape(self) -> tuple[int, ...]:
+        return jnp.broadcast_shapes(self.shape, *(x.shape for x in jax.tree.leaves(self)))
+
+    @staticmethod
+    def noise(u: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Standard noise for two periods, from two uniforms."""
+        return u, v
+
+    @abc.abstractmethod
+    def sample(self, noise: jax.Array) -> jax.Array: ...
+
+    @abc.abstractmethod
+    def is_valid(self) -> jax.Array:
+        """Whether the parameters meet `requirement`."""
+
+
+class Discrete(Distribution):
+    """A sample has no derivative, so Monte Carlo gradients use that of its probability."""
+
+    @abc.abstractmethod
+    def log_probability(self, value: jax.Array) -> jax.Array: ...
+
+
+class Normal(Distribution):
+    mean: Any = _real(0.0)
+    sd: Any = _real(1.0)
+    requirement: ClassVar = "sd must not be negative"
+    noise = staticmethod(normal_pair)
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        return self.mean + self.sd * noise
+
+    def is_valid(self) -> jax.Array:
+        return ~(self.sd < 0)
+
+
+class Uniform(Distribution):
+    low: Any = _real(0.0)
+    high: Any = _real(1.0)
+    requirement: ClassVar = "low must not exceed high"
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        return self.low + (self.high - self.low) * noise
+
+    def is_valid(self) -> jax.Array:
+        return ~(self.low > self.high)
+
+
+class Bernoulli(Discrete):
+    """True with the given probability."""
+
+    probability: Any = _real(0.5)
+    requirement: ClassVar = "probability must be in [0, 1]"
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        return noise < self.probability
+
+    def log_probability(self, value: jax.Array) -> jax.Array:
+        return jnp.log(jnp.where(value, self.probability, 1 - self.probability))
+
+    def is_valid(self) -> jax.Array:
+        return (self.probability >= 0) & (self.probability <= 1)
+
+
+class Categorical(Discrete):
+    """An index into the last axis of `logits`, with odds `exp(logits)`; `-inf` rules one out."""
+
+    logits: Any = eqx.field(converter=jnp.atleast_1d)
+    requirement: ClassVar = "the largest logit must be finite"
+
+    def full_shape(self) -> tuple[int, ...]:
+        return jnp.broadcast_shapes(self.shape, self.logits.shape[:-1])
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        odds = jnp.exp(self._below_top()).cumsum(-1)
+        return (odds[..., :-1] < noise[..., None] * odds[..., -1:]).sum(-1)
+
+    def log_probability(self, value: jax.Array) -> jax.Array:
+        chosen = value[..., None] == jnp.arange(self.logits.shape[-1])
+        logits = self._below_top()
+        return jnp.where(chosen, logits, 0).sum(-1) - jnp.log(jnp.exp(logits).sum(-1))
+
+    def is_valid(self) -> jax.Array:
+        return jnp.isfinite(self.logits.max(-1))
+
+    def _below_top(self) -> jax.Array:
+        return self.logits - jax.lax.stop_gradient(self.logits).max(-1, keepdims=True)

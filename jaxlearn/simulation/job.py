@@ -1,0 +1,198 @@
+"""A checked request for a simulation, and what one period of one path means under it."""
+
+import functools
+import math
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..core.errors import InputError, UnknownNameError, whole_number
+from ..core.model import check
+from ..core.tracing import Packed, Staged, is_tracer
+from .distributions import Discrete, Distribution
+from .process import Process
+
+Record: TypeAlias = str | Sequence[str] | Mapping[str, str | Callable[[Mapping], Any]] | None
+MAX_PERIODS = 2**32
+MAX_PATHS = 2**53  # counts are held in floats
+
+
+class Carry(NamedTuple):
+    state: Any
+    log_probability: jax.Array
+    """Of the discrete draws so far, where derivatives need it."""
+    valid: dict[str, jax.Array]
+    """For each draw, whether its distribution has always been a proper one."""
+
+
+class Layout(NamedTuple):
+    """The shapes and dtypes of one path."""
+
+    initial_laws: Mapping[str, Distribution]
+    state: Any
+    laws: Mapping[str, Distribution]
+    outputs: Mapping[str, Any]
+
+
+class Job(eqx.Module):
+    packed: Packed[Process]
+    recorder: Staged
+    """From all of a period's outputs to the recorded ones."""
+    initial_shocks: dict[str, jax.Array]
+    """Supplied draws with axes `[path, ...]`. A single row serves every path."""
+    shocks: dict[str, jax.Array]
+    """Supplied draws with axes `[path, period, ...]`."""
+    seed: jax.Array
+    periods: int = eqx.field(static=True)
+    dtype: str = eqx.field(static=True)
+
+    @property
+    def layout(self) -> Layout:
+        return _layout.eval_shape(self.packed, self.dtype)
+
+    def width(self) -> int:
+        """About how many numbers one path holds at a time."""
+        layout = self.layout
+        sizes = [x.size for x in jax.tree.leaves((layout.state, self.recorder.shapes()))]
+        return sum(sizes) + sum(math.prod(law.full_shape()) for law in layout.laws.values())
+
+    def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
+        process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
+        valid = {name: jnp.array(True) for name in (*layout.initial_laws, *layout.laws)}
+        carry = Carry(None, jnp.zeros(()), valid)
+        draws, carry = self._sample(process.initial_draws(), noise, given, carry, weigh)
+        return carry._replace(state=_like(layout.state, process.start(draws)))
+
+    def step(
+        self, carry: Carry, noise: Mapping, given: Mapping, t: jax.Array, weigh: Callable | None
+    ) -> tuple[Carry, OrderedDict]:
+        process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
+        draws, carry = self._sample(process.draws(carry.state), noise, given, carry, weigh)
+        state, outputs = process.step(carry.state, draws, t)
+        outputs = _like(layout.outputs, OrderedDict(outputs))
+        return carry._replace(state=_like(layout.state, state)), self.recorder(outputs)
+
+    def _sample(
+        self, laws: Mapping, noise: Mapping, given: Mapping, carry: Carry, weigh: Callable | None
+    ) -> tuple[dict, Carry]:
+        draws, valid, log_probability = {}, dict(carry.valid), carry.log_probability
+        for name, law in laws.items():
+            if name in given:
+                draws[name] = given[name]
+                continue
+            draws[name] = law.sample(noise[name].reshape(law.full_shape()))
+            valid[name] &= law.is_valid().all()
+            if weigh and isinstance(law, Discrete):
+                log_probability += weigh(law.log_probability(draws[name]).sum())
+        return _in_dtype(draws, self.dtype), Carry(carry.state, log_probability, valid)
+
+
+def prepare(
+    source: Any, paths: Any, periods: Any, seed: Any, record: Record, shocks: Mapping | None, dtype: Any
+) -> tuple[Job, int | None]:
+    """Check a request. Sizes that are None come from the shocks; `paths` may stay None."""
+    if isinstance(source, type) or not hasattr(source, "as_process"):
+        raise InputError(f"Simulate a jl.Process, a model or its solution, not {source!r}.")
+    if dtype not in (float, "float64", "float32", np.float64, np.float32, jnp.float32, jnp.float64):
+        raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
+    dtype = jnp.dtype(dtype).name
+    if not is_tracer(seed):
+        seed = np.uint64(whole_number("seed", seed, 0, 2**64 - 1))
+    paths = None if paths is None else whole_number("paths", paths, most=MAX_PATHS)
+    periods = None if periods is None else whole_number("periods", periods, most=MAX_PERIODS)
+
+    process = source.as_process(periods)
+    if not any(map(is_tracer, jax.tree.leaves(process))):
+        check(process)
+    packed = Packed(process)
+    layout = _layout.eval_shape(packed, dtype)
+    initial, later = _shocks(shocks or {}, layout, dtype)
+    if periods is None:
+        periods = min((x.shape[1] for x in later.values()), default=process.default_periods())
+        packed = Packed(source.as_process(periods))
+    for name, x in (initial | later).items():
+        paths = paths or (len(x) if len(x) > 1 else None)
+        if len(x) not in (1, paths) or (name in later and x.shape[1] < periods):
+            raise InputError(f"shocks[{name!r}] has shape {x.shape}, for {paths or 1} paths of {periods} periods.")
+    recorder = Staged(functools.partial(_record, record), layout.outputs)
+    return Job(packed, recorder, initial, later, seed.astype(jnp.uint64), periods, dtype), paths
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _layout(packed: Packed[Process], dtype: str) -> Layout:
+    process = _in_dtype(packed.unpack(), dtype)
+    name = type(process).__name__
+
+    def drawn(laws: Any, method: str) -> tuple[dict, dict]:
+        if not (isinstance(laws, Mapping) and all(isinstance(x, Distribution) for x in laws.values())):
+            raise InputError(f"{name}.{method} must return a dict of distributions, such as jl.Normal.")
+        samples = {key: law.sample(jnp.zeros(law.full_shape())) for key, law in laws.items()}
+        return dict(laws), _in_dtype(samples, dtype)
+
+    initial_laws, draws = drawn(process.initial_draws(), "initial_draws")
+    state = _in_dtype(jax.tree.map(jnp.asarray, process.start(draws)), dtype)
+    while True:  # a state that starts as the integer 0 may turn into a float
+        laws, draws = drawn(process.draws(state), "draws")
+        stepped = process.step(state, draws, jnp.zeros((), int))
+        if not (isinstance(stepped, tuple) and len(stepped) == 2 and isinstance(stepped[1], Mapping)):
+            raise InputError(f"{name}.step must return the next state and a dict of outputs.")
+        before, after = (jax.tree.map(jnp.shape, x) for x in (state, stepped[0]))
+        if before != after:
+            raise InputError(f"{name}.step changes the state's shapes from {before} to {after}.")
+        widened = _in_dtype(jax.tree.map(lambda a, b: a.astype(jnp.result_type(a, b)), state, stepped[0]), dtype)
+        if [x.dtype for x in jax.tree.leaves(widened)] == [x.dtype for x in jax.tree.leaves(state)]:
+            break
+        state = widened
+    for key in initial_laws.keys() & laws.keys():
+        raise InputError(f"{name} uses the name {key!r} in both initial_draws and draws.")
+    outputs = OrderedDict((key, jnp.asarray(x)) for key, x in stepped[1].items())
+    return Layout(initial_laws, _like(state, state), laws, _like(*[_in_dtype(outputs, dtype)] * 2))
+
+
+def _shocks(shocks: Mapping, layout: Layout, dtype: str) -> tuple[dict, dict]:
+    """Split supplied draws into the initial ones and the rest, each with an axis for the path."""
+    laws = {**layout.initial_laws, **layout.laws}
+    found: tuple[dict, dict] = {}, {}
+    for name, values in shocks.items():
+        if name not in laws:
+            raise UnknownNameError("draw", name, laws)
+        law, dated, array = laws[name], name in layout.laws, jnp.asarray(values)
+        shape = law.full_shape()
+        array = array[None] if array.ndim == dated + len(shape) else array
+        if array.ndim != 1 + dated + len(shape) or array.shape[1 + dated :] != shape or not array.size:
+            axes = ", ".join(["path", *["period"] * dated, *map(str, shape)])
+            raise InputError(f"shocks[{name!r}] needs axes [{axes}], not shape {np.shape(values)}.")
+        sample = jax.eval_shape(lambda law: law.sample(jnp.zeros(law.full_shape())), law)
+        found[dated][name] = _in_dtype(array.astype(sample.dtype), dtype)
+    return found
+
+
+def _record(record: Record, outputs: Mapping) -> OrderedDict:
+    if not isinstance(record, Mapping):
+        names = outputs if record is None else [record] if isinstance(record, str) else record
+        if callable(names):
+            raise InputError("record needs a name for the function: record={'name': function}.")
+        record = {name: name for name in names}
+    recorded = OrderedDict()
+    for name, how in record.items():
+        try:
+            recorded[name] = jnp.asarray((how if callable(how) else operator.itemgetter(how))(outputs))
+        except KeyError as error:
+            raise UnknownNameError("output", error.args[0], outputs) from None
+    if not recorded or not recorded.keys().isdisjoint(("path", "period")):
+        raise InputError("Record at least one output, and name none 'path' or 'period'.")
+    return recorded
+
+
+def _in_dtype(tree: Any, dtype: str) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def _like(examples: Any, tree: Any) -> Any:
+    return jax.tree.map(lambda example, x: jnp.asarray(x, example.dtype), examples, tree)

@@ -1,0 +1,164 @@
+"""Means and variances across paths, in memory that does not grow with their number."""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..core.kernels import differentiated_as, one_kernel
+from ..core.unroll import Entries, join
+from .job import Job
+from .tile import run_tile
+
+_VECTOR = 16
+
+
+class Moments(NamedTuple):
+    """Running moments. The mean is `centre + offset`, kept apart so that a large one loses nothing."""
+
+    count: Any
+    centre: Any
+    offset: Any
+    squares: Any
+    """The sum of squared distances from the mean."""
+
+    def merge(self, other: "Moments") -> "Moments":
+        """Chan, Golub and LeVeque's update. It serves NumPy and JAX arrays alike."""
+        count = self.count + other.count
+        gap = (other.centre - self.centre) + (other.offset - self.offset)
+        share = other.count / count
+        squares = self.squares + other.squares + gap * gap * self.count * share
+        return Moments(count, self.centre, self.offset + gap * share, squares)
+
+
+class Summary(NamedTuple):
+    moments: dict[str, Moments]
+    valid: dict[str, Any]
+
+    def merge(self, other: "Summary") -> "Summary":
+        moments = {name: x.merge(other.moments[name]) for name, x in self.moments.items()}
+        return Summary(moments, jax.tree.map(operator.and_, self.valid, other.valid))
+
+    def estimates(self) -> dict[str, tuple[Any, Any]]:
+        """The mean and the unbiased variance of each output; one path has no variance."""
+        return {
+            name: (x.centre + x.offset, x.squares * _reciprocal(x.count - 1))
+            for name, x in self.moments.items()
+        }
+
+
+def summarise(job: Job, first: Any, count: Any, lanes: int) -> Summary:
+    """The moments of `count` paths from number `first` on."""
+
+    def loop(tiles: jax.Array, job: Job, first: jax.Array, count: jax.Array) -> Summary:
+        @jax.jit
+        def tile(index: jax.Array) -> Summary:
+            return _summarise_tile(job, first + index * lanes, count - index * lanes, lanes)
+
+        def add(index: jax.Array, so_far: Summary) -> Summary:
+            new = tile(index)
+            return jax.tree.map(functools.partial(jnp.where, index == 0), new, so_far.merge(new))
+
+        blank = jax.tree.map(jnp.zeros_like, tile.eval_shape(jnp.zeros((), int)))
+        return lax.fori_loop(jnp.zeros((), int), tiles, add, blank)
+
+    first, count = jnp.asarray(first, int), jnp.asarray(count, int)
+    return one_kernel(loop)(-(-count // lanes), job, first, count)
+
+
+@functools.partial(jax.jit, static_argnames=("paths", "lanes"))
+def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict]:
+    """`Summary.estimates` and `Summary.valid`, with unbiased derivatives of every order."""
+
+    def fast(job: Job) -> tuple[dict, dict]:
+        summary = summarise(job, 0, paths, lanes)
+        return summary.estimates(), summary.valid
+
+    def smooth(fixed: tuple[dict, dict], job: Job) -> tuple[dict, dict]:
+        means = {name: mean for name, (mean, _) in fixed[0].items()}
+        return _weighted_estimates(job, means, paths, lanes), fixed[1]
+
+    return differentiated_as(smooth, fast)(job)
+
+
+def _summarise_tile(job: Job, first: jax.Array, left: jax.Array, lanes: int) -> Summary:
+    # Spare lanes repeat the first path, whose distance from the centre is zero.
+    paths = first + jnp.where(jnp.arange(lanes) < left, jnp.arange(lanes), 0)
+    count = jnp.minimum(left, lanes).astype(float)
+
+    def sums(values: jax.Array) -> tuple:
+        distance = values.astype(float) - values[..., :1].astype(float)
+        return values[..., 0].astype(float), _over_lanes(distance), _over_lanes(distance**2)
+
+    seen, valid = run_tile(job, paths, lambda outputs, *_: _each_output(sums, outputs))
+    moments = {}
+    for name, parts in seen.items():
+        centre, total, squares = jax.vmap(join)(parts)
+        offset = total / count
+        moments[name] = Moments(count, centre, offset, jnp.maximum(squares - total * offset, 0))
+    return Summary(moments, valid)
+
+
+def _weighted_estimates(job: Job, means: dict, paths: int, lanes: int) -> dict:
+    """Estimates in which each path has a weight equal to 1 that moves with its probability.
+
+    Differentiating then gives the likelihood-ratio estimator. Distances from the other paths'
+    mean are weighted, not values, which cuts the estimator's variance and adds no bias.
+    """
+    others = paths / (paths - 1) if paths > 1 else 0.0
+
+    @jax.checkpoint
+    def tile(job: Job, means: dict, first: jax.Array) -> dict:
+        used = first + jnp.arange(lanes) < paths
+
+        def observe(outputs: dict, log_probability: jax.Array, t: jax.Array) -> dict:
+            excess = jnp.exp(log_probability - lax.stop_gradient(log_probability)) - 1
+
+            def sums(values: jax.Array, mean: jax.Array) -> tuple:
+                distance = values.astype(float) - mean[..., None]
+                fixed = lax.stop_gradient(distance)
+                from_others = distance - fixed + (others * fixed if others else values)
+                terms = distance + excess * from_others, (1 + excess) * distance**2
+                return tuple(_over_lanes(jnp.where(used, term, 0)) for term in terms)
+
+            return _each_output(sums, outputs, {name: x[t] for name, x in means.items()})
+
+        seen, _ = run_tile(job, jnp.where(used, first + jnp.arange(lanes), first), observe, lambda x: x)
+        return {name: jax.vmap(join)(parts) for name, parts in seen.items()}
+
+    def add(so_far: dict, first: jax.Array) -> tuple[dict, None]:
+        return jax.tree.map(jnp.add, so_far, tile(job, means, first)), None
+
+    blank = {name: (jnp.zeros_like(x),) * 2 for name, x in means.items()}
+    totals, _ = lax.scan(add, blank, jnp.arange(0, paths, lanes))
+    return {
+        name: (means[name] + total / paths, (squares - total**2 / paths) * _reciprocal(paths - 1))
+        for name, (total, squares) in totals.items()
+    }
+
+
+def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> dict:
+    """Apply `function`, which returns a tuple, to each output, one entry at a time if it is small."""
+    results = {}
+    for name, x in outputs.items():
+        extra = [extras[name]] if extras else []
+        if isinstance(x, Entries):
+            found = (function(item, *(y.ravel()[i] for y in extra)) for i, item in enumerate(x.items))
+            results[name] = tuple(Entries(list(part), x.shape) for part in zip(*found, strict=True))
+        else:
+            results[name] = function(x, *extra)
+    return results
+
+
+def _over_lanes(x: jax.Array) -> jax.Array:
+    """Sum over the last axis, a vector at a time; XLA's own sum adds one number at a time."""
+    while (lanes := x.shape[-1]) > _VECTOR and lanes <= 512:
+        x = functools.reduce(jnp.add, jnp.split(x, min(lanes // 8, 8), -1))
+    return x.sum(-1)
+
+
+def _reciprocal(degrees: Any) -> Any:
+    return 1 / jnp.where(degrees > 0, degrees, jnp.nan)

@@ -1,0 +1,144 @@
+"""Run one tile of paths through every period. Arrays here have paths on their last axis."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..core.kernels import on_cpu
+from ..core.sharing import share
+from ..core.tracing import Staged
+from ..core.unroll import unroll
+from .generator import uniform_pairs
+from .job import Carry, Job
+
+_CPU_LANES = (512, 64, 8, 1)
+_CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
+_GPU_LANES = (2**20, 2**16, 2**12, *_CPU_LANES)
+_GPU_TILE_NUMBERS = 2**26
+_TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
+_NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
+
+
+def lanes_for(job: Job, paths: int) -> int:
+    """How many paths to run side by side. There are few choices, so few kernels to compile."""
+    choices, room = (_CPU_LANES, _CPU_TILE_NUMBERS) if on_cpu() else (_GPU_LANES, _GPU_TILE_NUMBERS)
+    most = min(paths, room // job.width())
+    if on_cpu():
+        most = min(most, max(_TILE_WORK // (job.width() * job.periods), 64))
+    return next((lanes for lanes in choices if lanes <= most), 1)
+
+
+def run_tile(
+    job: Job, paths: jax.Array, observe: Callable, weigh: Callable | None = None
+) -> tuple[Any, dict[str, jax.Array]]:
+    """Stack `observe(outputs, log_probability, t)` over periods, and say which draws were valid.
+
+    `outputs` holds small arrays as `Entries`. `weigh` receives the log probability of each
+    discrete draw; without it, none is computed.
+    """
+    layout, lanes = job.layout, len(paths)
+    laws = {name: law for name, law in layout.laws.items() if name not in job.shocks}
+    carry, varies = _start(job, paths, weigh)
+    pairs = max(1, min(_NOISE_BATCH // (lanes * job.width()), math.ceil(job.periods / 2)))
+    blocks, ragged = math.ceil(job.periods / (2 * pairs)), job.periods % (2 * pairs) > 0
+
+    def uniforms(block: Any) -> dict:
+        return _uniforms(job, laws, paths, block * pairs + jnp.arange(pairs))
+
+    def inputs(noise: Mapping, within: Any, t: Any) -> tuple[dict, dict]:
+        now = {name: x[within % 2, within // 2] for name, x in noise.items()}
+        return now, {name: _own_rows(x[:, t], paths) for name, x in job.shocks.items()}
+
+    examples = jax.eval_shape(lambda: inputs(_noise(laws, uniforms(0)), 0, 0))
+    advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
+
+    def one_block(outer: tuple, block: jax.Array) -> tuple[tuple, Any]:
+        noise = _noise(laws, outer[1])
+
+        def one_period(carry: Carry, within: jax.Array) -> tuple[Carry, Any]:
+            t = block * 2 * pairs + within
+            # Spare periods in the last block repeat the last real one, and are dropped below.
+            now = jnp.minimum(t, job.periods - 1) if ragged else t
+            moved, outputs, log_probability = advance(carry, *inputs(noise, within, now), now)
+            if ragged:
+                moved = moved._replace(state=jax.tree.map(partial(jnp.where, t < job.periods - 1), moved.state, carry.state))
+            return moved, observe(outputs, log_probability, now)
+
+        carry, seen = lax.scan(one_period, outer[0], jnp.arange(2 * pairs))
+        # The next uniforms ride in the carry, or XLA would copy the generator into their users.
+        return (carry, uniforms(block + 1)), seen
+
+    (carry, _), seen = lax.scan(one_block, (carry, uniforms(0)), jnp.arange(blocks))
+    seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: job.periods], seen)
+    return seen, {name: flags.all() for name, flags in carry.valid.items()}
+
+
+def _start(job: Job, paths: jax.Array, weigh: Callable | None) -> tuple[Carry, Carry]:
+    """The carry before period 0, and which parts of it differ between paths."""
+    laws = {k: law for k, law in job.layout.initial_laws.items() if k not in job.initial_shocks}
+    noise = {k: x[0, 0] for k, x in _noise(laws, _uniforms(job, laws, paths, jnp.arange(1))).items()}
+    drawn = noise, {name: _own_rows(x, paths) for name, x in job.initial_shocks.items()}
+    start = Staged(unroll(lambda job, drawn: job.start(*drawn, weigh)), job, _one_path(drawn))
+    varies = start.reached_from(_marked(job, False), _marked(drawn, True))
+    run = jax.vmap(lambda drawn: start(job, drawn), -1, _axes(varies), axis_size=len(paths))
+    return (run(drawn) if jax.tree.leaves(drawn) else start(job, drawn)), varies
+
+
+def _batched_step(
+    job: Job, carry: Carry, varies: Carry, drawn: tuple, weigh: Callable | None, lanes: int
+) -> tuple[Callable, Carry]:
+    """A period for all lanes. State that is the same on every path is held and updated once."""
+    single = jax.tree.map(lambda x, varied: x[..., 0] if varied else x, carry, varies)
+    function = share(unroll(lambda job, carry, drawn, t: job.step(carry, *drawn, t, weigh)))
+    step = Staged(function, job, single, _one_path(drawn), jnp.zeros((), int))
+
+    ever = varies
+    while True:
+        reached, _ = step.reached_from(_marked(job, False), ever, _marked(drawn, True), False)
+        ever, before = jax.tree.map(operator.or_, ever, reached), ever
+        if jax.tree.leaves(ever) == jax.tree.leaves(before):
+            break
+
+    def spread(x: jax.Array, now: bool, later: bool) -> jax.Array:
+        return jnp.broadcast_to(x[..., None], (*x.shape, lanes)) if later and not now else x
+
+    def one_path(carry: Carry, noise: dict, given: dict, t: jax.Array) -> tuple:
+        carry, outputs = step(job, carry, (noise, given), t)
+        return carry, outputs, carry.log_probability
+
+    advance = jax.vmap(one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes)
+    return advance, jax.tree.map(spread, carry, varies, ever)
+
+
+def _uniforms(job: Job, laws: Mapping, paths: jax.Array, pairs: jax.Array) -> dict:
+    return {
+        name: uniform_pairs(job.seed, name, paths, pairs, math.prod(law.full_shape()))
+        for name, law in laws.items()
+    }
+
+
+def _noise(laws: Mapping, uniforms: Mapping) -> dict:
+    """Standard noise with axes `[period within the pair, pair, entry, path]`."""
+    return {name: jnp.stack(laws[name].noise(x.real, x.imag)) for name, x in uniforms.items()}
+
+
+def _own_rows(rows: jax.Array, paths: jax.Array) -> jax.Array:
+    return jnp.moveaxis(jnp.take(rows, paths, axis=0, mode="clip"), 0, -1)
+
+
+def _one_path(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), tree)
+
+
+def _marked(tree: Any, mark: bool) -> Any:
+    return jax.tree.map(lambda _: mark, tree)
+
+
+def _axes(varies: Any) -> Any:
+    return jax.tree.map(lambda varied: -1 if varied else None, varies)

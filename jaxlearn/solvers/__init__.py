@@ -1,0 +1,1 @@
+"""Markets, planners, and how their answers move with the parameters."""

@@ -1,0 +1,244 @@
+"""Shadow prices, and exact derivatives of a path by the implicit function theorem.
+
+With H = payoff + discount * (next costate) . transition, a path satisfies at each date
+
+    state = transition at the date before      dH/dstate = costate      dH/dfree = 0
+
+where `free` are the controls that a planner chooses inside their bounds; any other control is a
+function of the state. Differentiating gives a linear-quadratic problem, which one backward and one
+forward pass solve. The search that found the path is never differentiated.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from . import lanes
+from .dynamics import Control, Dynamics, Rule, State
+from .lanes import Rows
+from .paths import Path
+from .riccati import Affine, Quadratic, solve_definite, substitute
+
+_ON_BOUND = 1e-9
+
+
+class Unknowns(NamedTuple):
+    """One row per date. The same triple holds the three conditions."""
+
+    states: jax.Array
+    free: jax.Array
+    costates: jax.Array
+
+
+class System(eqx.Module):
+    """The conditions that hold along a path that follows `rule`, or is optimal if that is None."""
+
+    dynamics: Dynamics
+    rule: Rule | None
+    sides: jax.Array
+    """For each date and free control: -1 on its lower bound, 1 on its upper, and otherwise 0."""
+    length: jax.Array
+
+    def control(self, state: State, free: jax.Array, t: jax.Array) -> Control:
+        return _control(self.dynamics, self.rule, state, free, self.sides[t], t)
+
+    def controls(self, unknowns: Unknowns, periods: int) -> jax.Array:
+        states, free = unknowns.states[:periods], unknowns.free[:periods]
+        return jax.vmap(self.control)(states, free, jnp.arange(periods))
+
+    def prices(self, unknowns: Unknowns) -> jax.Array:
+        """The value at each date of a little more of the state that it leaves behind."""
+        return self.dynamics.discount * self.masked(jnp.roll(unknowns.costates, -1, 0), 1)
+
+    def masked(self, rows: jax.Array, short: int = 0, fill: Any = 0) -> jax.Array:
+        return jnp.where((jnp.arange(len(rows)) < self.length - short)[:, None], rows, fill)
+
+    def each_date(self, function: Callable, unknowns: Unknowns) -> Any:
+        """`function(stage, point, price)` at every row; see `_stage`."""
+        # Unused rows repeat the first, since a NaN there would leak into the derivatives.
+        points = jnp.hstack([unknowns.states, unknowns.free])
+        points = self.masked(points, fill=lax.stop_gradient(points[0]))
+
+        def at(point: jax.Array, price: State, side: jax.Array, t: jax.Array) -> Any:
+            return function(_stage(self.dynamics, self.rule, side, t), point, price)
+
+        dates = jnp.arange(len(points))
+        dates = jnp.where(dates < self.length, dates, 0)
+        return jax.vmap(at)(points, self.prices(unknowns), self.sides, dates)
+
+    def conditions(self, unknowns: Unknowns) -> Unknowns:
+        def at(stage: Callable, point: jax.Array, price: State) -> tuple:
+            return jax.grad(_hamiltonian)(point, stage, price), stage(point)[1]
+
+        slopes, moved = self.each_date(at, unknowns)
+        by_state, by_free = jnp.hsplit(slopes, [moved.shape[1]])
+        arrived = jnp.vstack([self.dynamics.initial_state(), moved[:-1]])
+        return Unknowns(
+            self.masked(by_state) - unknowns.costates,
+            self.masked(jnp.where(self.sides == 0, by_free, -unknowns.free), fill=-unknowns.free),
+            self.masked(arrived) - unknowns.states,
+        )
+
+    def welfare(self, unknowns: Unknowns) -> jax.Array:
+        """The Lagrangian. At a solution it has welfare's first derivatives with the path fixed."""
+        payoffs, moved = self.each_date(lambda stage, point, _: stage(point), unknowns)
+        gaps = self.masked(moved - jnp.roll(unknowns.states, -1, 0), 1)
+        flows = payoffs[:, None] + (self.prices(unknowns) * gaps).sum(1, keepdims=True)
+        start = unknowns.costates[0] @ (self.dynamics.initial_state() - unknowns.states[0])
+        return start + _polynomial(self.masked(flows)[:, 0], self.dynamics.discount)
+
+
+def differentiable(dynamics: Dynamics, rule: Rule | None, path: Path) -> tuple[System, Unknowns, Any]:
+    """The path's system, unknowns and welfare, as functions of `dynamics` and `rule`."""
+    fixed_dynamics, fixed_rule = lax.stop_gradient((dynamics, rule))
+    free = path.controls[:, : None if rule is None else 0]
+    sides = jnp.zeros(free.shape, jnp.int8)
+    if rule is None:
+        lower, upper = jax.vmap(fixed_dynamics.bounds)(path.states)
+        slack = _ON_BOUND * abs(free)
+        sides = jnp.where(free <= lower + slack, -1, free >= upper - slack).astype(jnp.int8)
+    costates = lanes.lanewise(_costates)(
+        fixed_dynamics, fixed_rule, (path.states, free, sides), path.length
+    )
+    system = System(dynamics, rule, sides, path.length)
+    unknowns = Unknowns(path.states, free, costates)
+    return system, _solution(system, unknowns), _welfare(system, unknowns, path.welfare)
+
+
+@eqx.filter_custom_jvp
+def _solution(system: System, unknowns: Unknowns) -> Unknowns:
+    return unknowns
+
+
+@_solution.def_jvp
+def _(primals: tuple, tangents: tuple) -> tuple[Unknowns, Unknowns]:
+    system, unknowns = primals[0], _solution(*primals)
+    _, push = eqx.filter_jvp(lambda system: system.conditions(unknowns), (system,), tangents[:1])
+    if push is None or any(x is None for x in push):  # some conditions do not involve the change
+        pairs = zip(push, unknowns, strict=True)
+        push = Unknowns(*(jnp.zeros_like(like) if x is None else x for x, like in pairs))
+
+    def solve(_: Callable, right: Unknowns, transposed: bool) -> Unknowns:
+        return _solve_linear(*lax.stop_gradient((system, unknowns)), right, transposed)
+
+    change = lax.custom_linear_solve(
+        lambda change: jax.jvp(system.conditions, (unknowns,), (change,))[1],
+        jax.tree.map(jnp.negative, push),
+        functools.partial(solve, transposed=False),
+        functools.partial(solve, transposed=True),
+    )
+    return unknowns, change
+
+
+@eqx.filter_custom_jvp
+def _welfare(system: System, unknowns: Unknowns, welfare: jax.Array) -> jax.Array:
+    return welfare
+
+
+@_welfare.def_jvp
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    # The envelope theorem: a gradient needs no linear solve, and a Hessian only one.
+    system, unknowns = primals[0], _solution(*primals[:2])
+    _, change = eqx.filter_jvp(lambda system: system.welfare(unknowns), (system,), tangents[:1])
+    return _welfare(*primals), change
+
+
+def _control(
+    dynamics: Dynamics, rule: Rule | None, state: State, free: jax.Array, side: jax.Array, t: jax.Array
+) -> Control:
+    if rule is not None:
+        return rule(dynamics, state, t)
+    lower, upper = dynamics.bounds(state)
+    return jnp.where(side < 0, lower, jnp.where(side > 0, upper, free))
+
+
+def _stage(dynamics: Dynamics, rule: Rule | None, side: jax.Array, t: jax.Array) -> Callable:
+    """One date, as a function from the state and free controls to the payoff and next state."""
+
+    def stage(point: jax.Array) -> tuple[jax.Array, State]:
+        n = len(point) - len(side)
+        control = _control(dynamics, rule, point[:n], point[n:], side, t)
+        return dynamics.payoff(point[:n], control), dynamics.transition(point[:n], control)
+
+    return stage
+
+
+def _hamiltonian(point: jax.Array, stage: Callable, price: State) -> jax.Array:
+    payoff, moved = stage(point)
+    return payoff + price @ moved
+
+
+def _costates(dynamics: Dynamics, rule: Rule | None, rows: tuple, length: jax.Array) -> jax.Array:
+    def step(constants: tuple, later: State, row: tuple, t: jax.Array) -> tuple[State, tuple]:
+        state, free, side = row
+        stage, price = _stage(*constants, side, t), constants[0].discount * later
+        costate = jax.grad(_hamiltonian)(jnp.concatenate([state, free]), stage, price)[: len(state)]
+        return costate, (costate,)
+
+    dates, n, count = rows[0].shape
+    read, write = Rows.of(*rows), Rows.blank(dates, count, (n,))
+    end = jnp.zeros((n, count))
+    _, written = lanes.scan(step, (dynamics, rule), end, length, read=read, write=write, reverse=True)
+    return written.arrays()[0]
+
+
+def _solve_linear(system: System, unknowns: Unknowns, right: Unknowns, transposed: bool) -> Unknowns:
+    """Solve the linearised conditions. Transposing them only moves the discount factor."""
+    discount = system.dynamics.discount
+    discounts = (jnp.ones(()), discount) if transposed else (discount, jnp.ones(()))
+    points = jnp.hstack([unknowns.states, unknowns.free])
+    next_arrival = system.masked(jnp.roll(right.costates, -1, 0), 1)
+    pulls = jnp.hstack([right.states, right.free])
+    rows = points, system.prices(unknowns), system.sides, pulls, next_arrival
+    constants = system.dynamics, system.rule, discounts
+    change = lanes.lanewise(_two_passes)(constants, rows, -right.costates[0], system.length)
+    unused = Unknowns(-right.costates, -right.free, -right.states)
+    return jax.tree.map(lambda x, fill: system.masked(x, fill=fill), change, unused)
+
+
+def _two_passes(constants: tuple, rows: tuple, first: jax.Array, length: jax.Array) -> Unknowns:
+    (dates, n, count), m = rows[1].shape, rows[2].shape[1]
+
+    def backward(constants: tuple, ahead: Quadratic, row: tuple, t: jax.Array) -> tuple:
+        (dynamics, rule, (back, forth)), (point, price, side, pull, arrival) = constants, row
+        stage = _stage(dynamics, rule, side, t)
+        push = jax.jacfwd(lambda point: stage(point)[1])(point)
+        held = jnp.concatenate([jnp.zeros(n), abs(side)])
+        objective = Quadratic(
+            back * (ahead.slope - ahead.curvature @ arrival) @ push - pull,
+            jax.hessian(_hamiltonian)(point, stage, price)
+            + back * forth * push.T @ ahead.curvature @ push
+            - held * jnp.eye(n + m),
+        )
+        pulls = jnp.column_stack([objective.slope[n:], objective.curvature[n:, :n]])
+        steps, _ = solve_definite(-objective.curvature[n:, n:], pulls)
+        move = Affine(steps[:, 0], steps[:, 1:])
+        here = substitute(objective, move)
+        return here, (*move, *here, forth * push, arrival)
+
+    def forward(_: tuple, state: State, row: tuple, t: jax.Array) -> tuple[State, tuple]:
+        shift, feedback, slope, curvature, push, arrival = row
+        free = shift + feedback @ state
+        moved = push @ jnp.concatenate([state, free]) - arrival
+        return moved, (state, free, slope + curvature @ state)
+
+    end = Quadratic(jnp.zeros((n, count)), jnp.zeros((n, n, count)))
+    plan = Rows.blank(dates, count, (m,), (m, n), (n,), (n, n), (n, n + m), (n,))
+    read = Rows.of(*rows)
+    _, plan = lanes.scan(backward, constants, end, length, read=read, write=plan, reverse=True)
+    write = Rows.blank(dates, count, (n,), (m,), (n,))
+    _, change = lanes.scan(forward, (), first, length, read=plan, write=write)
+    return Unknowns(*change.arrays())
+
+
+def _polynomial(coefficients: jax.Array, x: jax.Array) -> jax.Array:
+    """The sum of `coefficients[t] * x**t`, by pairs: no powers, so it is smooth at 0 and fast."""
+    while len(coefficients) > 1:
+        pairs = jnp.pad(coefficients, (0, len(coefficients) % 2)).reshape(-1, 2)
+        coefficients, x = pairs[:, 0] + x * pairs[:, 1], x * x
+    return coefficients[0]

@@ -1,0 +1,137 @@
+"""Loops over dates for many problems at once, one problem to a lane of the processor's vectors.
+
+`vmap` of a loop whose length differs between problems would copy every buffer at every date.
+So the solvers are written on arrays whose last axis runs over problems, and `lanewise` turns
+`vmap` into that axis.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..core.kernels import on_cpu, one_kernel
+from ..core.sharing import share, stored
+from ..core.unroll import join, split, unroll
+
+_LANES = 128  # enough for LLVM to vectorise each loop, few enough that the paths stay in cache
+
+
+def lanewise(function: Callable) -> Callable:
+    """Turn a function of arrays with a last axis of lanes into a function of one problem."""
+
+    @jax.custom_batching.custom_vmap
+    def in_groups(*arguments: Any) -> Any:
+        count = jax.tree.leaves(arguments)[0].shape[-1]
+        if count <= _LANES or not on_cpu():
+            return function(*arguments)
+        groups = -(-count // _LANES)
+        chosen = jnp.arange(groups * _LANES).reshape(groups, _LANES).clip(max=count - 1)
+        results = lax.map(
+            lambda at: function(*jax.tree.map(lambda x: x[..., at], arguments)), chosen
+        )
+        return jax.tree.map(lambda x: _merge_last(jnp.moveaxis(x, 0, -2))[..., :count], results)
+
+    @in_groups.def_vmap
+    def _(size: int, batched: list, *arguments: Any) -> tuple[Any, Any]:
+        def to_lanes(x: jax.Array, is_batched: bool) -> jax.Array:
+            x = x if is_batched else jnp.broadcast_to(x, (size, *x.shape))
+            return _merge_last(jnp.moveaxis(x, 0, -2))
+
+        def from_lanes(x: jax.Array) -> jax.Array:
+            return jnp.moveaxis(x.reshape(*x.shape[:-1], size, x.shape[-1] // size), -2, 0)
+
+        results = in_groups(*jax.tree.map(to_lanes, arguments, tuple(batched)))
+        return jax.tree.map(from_lanes, results), jax.tree.map(lambda _: True, results)
+
+    def for_one(*arguments: Any) -> Any:
+        results = in_groups(*jax.tree.map(lambda x: jnp.asarray(x)[..., None], arguments))
+        return jax.tree.map(lambda x: x[..., 0], results)
+
+    return for_one
+
+
+def each_lane(function: Callable) -> Callable:
+    """Apply a function of one problem to every lane."""
+    return jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
+class Rows(eqx.Module):
+    """Several small arrays for each date and lane, side by side in one buffer.
+
+    One buffer means one read and one write per date, which `one_kernel` needs on newer JAX.
+    """
+
+    buffer: Float[Array, "date entry lane"]
+    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+
+    @classmethod
+    def blank(cls, dates: int, lanes: int, *shapes: tuple[int, ...]) -> Self:
+        return cls(jnp.zeros((dates, sum(map(math.prod, shapes)), lanes)), shapes)
+
+    @classmethod
+    def of(cls, *arrays: jax.Array) -> Self:
+        """From arrays with axes `[date, entry, lane]`."""
+        return cls(jnp.concatenate(arrays, 1, float), tuple(x.shape[1:-1] for x in arrays))
+
+    def arrays(self) -> tuple[jax.Array, ...]:
+        return jax.vmap(each_lane(partial(_unflatten, self.shapes)))(self.buffer)
+
+
+def scan(
+    step: Callable,
+    constants: Any,
+    carry: Any,
+    length: jax.Array,
+    *,
+    read: Rows | None = None,
+    write: Rows | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, row = step(constants, carry, read[t], t)` over the first `length` dates.
+
+    `step` is written for one problem. Each row goes to `write[t]`, in place. A lane's rows past
+    its own length are meaningless.
+    """
+    shapes = read.shapes if read else ()
+
+    def flat_step(constants: Any, carry: Any, entries: list, length: jax.Array, t: jax.Array) -> Any:
+        moved, row = step(constants, carry, _unflatten(shapes, jnp.array(entries)), t)
+        carry = jax.tree.map(partial(jnp.where, t < length), moved, carry)
+        return carry, [entry for x in row for entry in x.ravel()]
+
+    advance = jax.vmap(share(unroll(flat_step, reciprocals=True)), (-1, -1, -1, -1, None), -1)
+
+    def loop(longest: jax.Array, constants: Any, length: jax.Array, read: Any, start: tuple) -> tuple:
+        def body(count: jax.Array, so_far: tuple) -> tuple:
+            carry, written = so_far
+            t = longest - 1 - count if reverse else count
+            at: dict[str, Any] = {"index": t, "axis": 0, "allow_negative_indices": False}
+            row = stored(lax.dynamic_index_in_dim(read.buffer, keepdims=False, **at)) if read else ()
+            carry, row = advance(constants, carry, list(row), length, t)
+            if written:
+                buffer = lax.dynamic_update_index_in_dim(written.buffer, jnp.stack(row), **at)
+                written = Rows(buffer, written.shapes)
+            return carry, written
+
+        return lax.fori_loop(0, longest, body, start)
+
+    start = each_lane(split)(carry), write
+    carry, written = one_kernel(loop)(length.max(), constants, length, read, start)
+    return each_lane(join)(carry), written
+
+
+def _unflatten(shapes: tuple, entries: jax.Array) -> tuple[jax.Array, ...]:
+    pieces = jnp.split(entries, list(itertools.accumulate(map(math.prod, shapes))))
+    return tuple(piece.reshape(shape) for piece, shape in zip(pieces[:-1], shapes, strict=True))
+
+
+def _merge_last(x: jax.Array) -> jax.Array:
+    return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])

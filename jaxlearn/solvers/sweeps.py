@@ -1,0 +1,160 @@
+"""`sweep`: any function of a model over a grid of parameter values."""
+
+import math
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..core import storage
+from ..core.errors import InputError, require_memory
+from ..core.kernels import tile_jit
+from ..core.model import Model, check, declaration_of, in_domain, is_static, parameters, value_of
+from ..core.results import Result, Variable
+from ..core.tiles import run_tiles, workers
+from ..core.tracing import Packed, Staged, equations, is_plain_call, nan_unless
+
+if TYPE_CHECKING:
+    import xarray
+
+_TILE_BYTES = 2**25  # for the largest array in a tile; a tile holds a few such at once
+_TILE_SIZES = (32768, 512, 128, 16, 1)  # few, so that a grid of a new size rarely compiles
+
+
+def sweep(
+    function: Callable[[Any], Any], model: Model, /, *, progress: bool | None = None, **grid: Any
+) -> "xarray.DataArray | xarray.Dataset":
+    """Evaluate `function(model)` at every combination of the values in `grid`.
+
+    One array gives a DataArray. A dict, a result or a gradient gives a Dataset. A point that
+    fails, or lies outside a domain, is NaN; `attrs["failed"]` counts those, and a warning says so.
+    """
+    if not (callable(function) and isinstance(model, Model)):
+        raise InputError("sweep takes a function and then a model: sweep(f, model, name=values).")
+    if not is_plain_call(model, grid):
+        raise InputError("sweep returns xarray objects, so it cannot be traced. Use jax.vmap.")
+    model = model.replace(**{name: x for name, x in grid.items() if np.ndim(x) == 0})
+    axes = {name: _axis(model, name, x) for name, x in grid.items() if np.ndim(x)}
+    if not axes:
+        raise InputError("sweep needs a list of values for a parameter, such as tau_u=[1, 5].")
+    check(model)
+    data = _sweep(function, model, axes, progress).transpose(*axes, ...)
+    failed, points = int(data["_failed"].sum()), data["_failed"].size
+    if failed:
+        first = data["_failed"].isel(data["_failed"].argmax(...))
+        where = ", ".join(f"{name}={first[name].item()}" for name in axes)
+        warnings.warn(
+            f"{failed:,} of {points:,} points failed and are NaN. The first is {where}; "
+            "call the function there to see why.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    data = data.drop_vars("_failed")
+    result = data["_value"].rename("value") if "_value" in data else data
+    return result.assign_attrs(storage.metadata(model, result="sweep", failed=failed))
+
+
+def _axis(model: Model, name: str, values: Any) -> np.ndarray:
+    axis = np.asarray(values)
+    if axis.ndim != 1 or not axis.size:
+        raise InputError(f"{name} needs a flat list of values, not one of shape {axis.shape}.")
+    if _is_compiled_in(model, name, axis):
+        for value in axis.tolist():
+            model.replace(**{name: value})
+        return np.array([math.inf if value is None else value for value in axis.tolist()])
+    if axis.dtype.kind not in "fiu":
+        raise InputError(f"{name} needs numbers, not {values!r}.")
+    if declaration_of(model, name).ndim:
+        raise InputError(f"{name} is an array. Sweep its elements, as in **{{'{name}[0]': values}}.")
+    return axis.astype(float)
+
+
+def _is_compiled_in(model: Model, name: str, axis: np.ndarray) -> bool:
+    return is_static(model, name) or (type(value_of(model, name)) is int and axis.dtype.kind == "i")
+
+
+def _sweep(
+    function: Callable, model: Model, axes: dict[str, np.ndarray], progress: bool | None
+) -> "xarray.Dataset":
+    import xarray
+
+    for name, axis in axes.items():
+        if _is_compiled_in(model, name, axis):
+            rest = {other: values for other, values in axes.items() if other != name}
+            parts = [_sweep(function, model.replace(**{name: x}), rest, progress) for x in axis.tolist()]
+            return xarray.concat(parts, name, join="outer").assign_coords({name: axis})
+
+    shape = tuple(map(len, axes.values()))
+    total = math.prod(shape)
+    packed, possible = Packed(model), {name: x for name, x, _ in parameters(model)} | axes
+    labels: dict[str, Any] = {}
+    own_axes: dict[str, tuple[str, ...]] = {}
+
+    def at_point(packed: Packed[Model], values: jax.Array) -> OrderedDict:
+        moved = packed.unpack().replace(**dict(zip(axes, values, strict=True))).ready_for(possible)
+        variables = _variables(function(moved), labels)
+        for name in variables.keys() & axes.keys():
+            variables[f"{name}_value"] = variables.pop(name)
+        own_axes.update({name: x.axes for name, x in variables.items()})
+        found = OrderedDict((name, jnp.asarray(x.values, float)) for name, x in variables.items())
+        return nan_unless(in_domain(moved), found)
+
+    program = Staged(at_point, packed, np.zeros(len(axes)))
+    examples = program.shapes()
+    size = 8 * total * sum(x.size for x in examples.values())
+    require_memory(2 * size, f"A sweep of {total:,} points", "Use a coarser grid or fewer outputs.")
+
+    tile = _tile_size(program, total)
+    kernel = _tile.lower(program, packed, np.zeros((tile, len(axes)))).compile()
+    results = {name: np.empty((total, *x.shape)) for name, x in examples.items()}
+
+    def run(first: int) -> None:
+        indices = np.unravel_index(np.arange(first, first + tile).clip(max=total - 1), shape or (1,))
+        points = np.array([axis[i] for axis, i in zip(axes.values(), indices, strict=False)])
+        for name, found in kernel(program, packed, points.T.reshape(tile, len(axes))).items():
+            results[name][first : first + tile] = np.asarray(found)[: total - first]
+
+    for _ in run_tiles(run, total, tile, "points", progress):
+        pass
+    failed = np.any([np.isnan(x).reshape(total, -1).any(1) for x in results.values()], axis=0)
+    data = {
+        name: ((*axes, *own_axes.get(name, ())), x.reshape(shape + x.shape[1:]))
+        for name, x in (results | {"_failed": failed}).items()
+    }
+    return xarray.Dataset(data, axes | labels)
+
+
+@tile_jit
+def _tile(program: Staged, packed: Packed[Model], points: jax.Array) -> OrderedDict:
+    return jax.vmap(lambda point: program(packed, point))(points)
+
+
+def _tile_size(program: Staged, total: int) -> int:
+    avals = (atom.aval for step in equations(program.program.jaxpr) for atom in step.outvars)
+    largest = 8 * max((getattr(aval, "size", 1) for aval in avals), default=1)
+    most = min(_TILE_BYTES // largest, max(total // workers(), min(8 * total, 128)))
+    return next((size for size in _TILE_SIZES if size <= most), 1)
+
+
+def _variables(found: Any, labels: dict[str, Any]) -> dict[str, Variable]:
+    """Whatever a user's function returned, as named arrays. A result's labels go in `labels`."""
+    if isinstance(found, Result):
+        labels.update(found.coordinates())
+        return found.variables()
+    if isinstance(found, Model):
+        found = {f"d_{name}": x for name, x, _ in parameters(found) if isinstance(x, jax.Array)}
+    named = found if isinstance(found, Mapping) else {"_value": found}
+    try:
+        arrays = {str(name): jnp.asarray(x, float) for name, x in named.items()}
+    except (TypeError, ValueError):
+        arrays = {}
+    if not arrays:
+        raise InputError(f"sweep's function must return numbers or a dict of them, not {found!r}.")
+    return {
+        name: Variable(tuple(f"{name.lstrip('_')}_{i}" for i in range(x.ndim)), x)
+        for name, x in arrays.items()
+    }
