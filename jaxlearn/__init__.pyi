@@ -1,14 +1,22 @@
 from . import gaussian
+from .catalogue import load_model
 from .core.domains import Domain, Integers, Interval, OneOf
 from .core.errors import ConvergenceError, InputError, JaxlearnError, LimitError
 from .core.model import Model, Real, parameter
 from .core.results import Result
 from .core.storage import load, save
+from .simulation.distributions import (
+    Bernoulli,
+    Categorical,
+    Discrete,
+    Distribution,
+    Normal,
+    Uniform,
+)
+from .simulation.process import Process
+from .simulation.results import Paths, Statistics
+from .simulation.run import monte_carlo, simulate
 from .solvers.comparison import Comparison, compare
 from .solvers.problem import ControlProblem
 from .solvers.solution import Solution
 from .solvers.sweeps import sweep
-from .simulation.distributions import Bernoulli, Categorical, Discrete, Distribution, Normal, Uniform
-from .simulation.process import Process
-from .simulation.results import Paths, Statistics
-from .simulation.run import monte_carlo, simulate

@@ -18,10 +18,10 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 _INLINE = ELEMENTWISE | frozenset(
-    "bitcast_convert_type broadcast_in_dim closed_call complex concatenate cond custom_jvp_call "
-    "custom_vmap_call dynamic_slice dynamic_update_slice gather imag iota jit pad real remat2 "
-    "reshape rev scan slice split squeeze stack tile transpose unstack while "
-    "xla_metadata_value".split()
+    "bitcast_convert_type broadcast_in_dim closed_call complex concatenate cond "
+    "custom_jvp_call custom_vmap_call dynamic_slice dynamic_update_slice gather imag iota "
+    "jit pad real remat2 reshape rev scan slice split squeeze stack tile transpose unstack "
+    "while xla_metadata_value".split()
 )
 _NEWEST_CHECKED_JAX = (0, 12)  # a later one gets ordinary code until the tests have passed on it
 _MAX_INLINE_REDUCTION = 1024  # XLA hands larger ones to a library, which one kernel cannot call

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .errors import InputError
+from .tables import text
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; dashes serve in grey print.
@@ -57,6 +59,22 @@ def draw(panels: Mapping[str, Panel], ax: "Axes | None") -> "Axes":
             axes.legend(frameon=False)
             legends.add(names)
     return grid[0]
+
+
+def draw_grid(values: "xarray.DataArray") -> "Axes":
+    """Draw a sweep over one or two parameters: a few lines, or else a heat map."""
+    first, *others = map(str, values.dims)
+    name, x = label(str(values.name)), values[first].values
+    if not others:
+        return draw({name: Panel(label(first), x, [Curve("", values)])}, None)
+    y = values[others[0]].values
+    if len(y) <= _MAX_ENTRIES:
+        curves = [Curve(f"{others[0]} = {text(at)}", values[:, i]) for i, at in enumerate(y)]
+        return draw({name: Panel(label(first), x, curves)}, None)
+    (axes,) = _new_axes(1)
+    axes.figure.colorbar(axes.pcolormesh(x, y, values.T, rasterized=True), label=name)
+    axes.set(xlabel=label(first), ylabel=label(others[0]))
+    return axes
 
 
 def _new_axes(count: int) -> "list[Axes]":

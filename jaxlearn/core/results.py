@@ -38,7 +38,10 @@ class Variable(NamedTuple):
 class Result(eqx.Module):
     """The base of every result. A subclass names its arrays and says what to show of them."""
 
-    model: eqx.AbstractVar[Model]
+    if TYPE_CHECKING:
+
+        @property
+        def model(self) -> Model: ...
 
     @abc.abstractmethod
     def variables(self) -> dict[str, Variable]:
@@ -92,7 +95,9 @@ class Result(eqx.Module):
         names = [show] if isinstance(show, str) else list(show)
         for name in set(names) - set(panels):
             raise UnknownNameError("output", name, panels)
-        labelled = {self.model.labels.get(name, plotting.label(name)): panels[name] for name in names}
+        labelled = {
+            self.model.labels.get(name, plotting.label(name)): panels[name] for name in names
+        }
         return plotting.draw(labelled, ax)
 
     def __repr__(self) -> str:
@@ -104,7 +109,9 @@ class Result(eqx.Module):
     def _repr_html_(self) -> str | None:
         if self._is_batch():
             return None
-        top = f"<p><code>{html.escape(repr(self.model))}</code><br>{html.escape(self.heading())}</p>"
+        top = (
+            f"<p><code>{html.escape(repr(self.model))}</code><br>{html.escape(self.heading())}</p>"
+        )
         return top + "".join(table.html() for table in self.tables())
 
     def _is_batch(self) -> bool:

@@ -19,7 +19,22 @@ from .kernels import on_cpu
 from .unroll import ELEMENTWISE
 
 _STORE_COST = 8  # in operations, for storing a value and loading it again
-_NEVER_COPIED = frozenset("div erf exp expm1 log log1p logistic pow rem rsqrt sqrt tanh".split())
+_NEVER_COPIED = frozenset(
+    [
+        "div",
+        "erf",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "logistic",
+        "pow",
+        "rem",
+        "rsqrt",
+        "sqrt",
+        "tanh",
+    ]
+)
 _COPIED = ELEMENTWISE - _NEVER_COPIED
 
 
@@ -42,23 +57,31 @@ def share(function: Callable) -> Callable:
             found = found if step.primitive.multiple_results else [found]
             for name, value in zip(step.outvars, found, strict=True):
                 values[name] = stored(value) if name in kept else value
-        return jax.tree.structure(shapes).unflatten(jnp.asarray(read(atom)) for atom in outputs)
+        return jax.tree.unflatten(
+            jax.tree.structure(shapes), [jnp.asarray(read(x)) for x in outputs]
+        )
 
     return shared
 
 
+@jax.custom_jvp
 def stored(x: jax.Array) -> jax.Array:
     """`x / 1`, with a 1 that XLA cannot recognise but LLVM can, so that no division is run."""
     if not on_cpu():
         return x
     if x.dtype == bool:
         return stored(x.astype(int)) != 0
-    bits = lax.bitcast_convert_type(lax.stop_gradient(x), f"uint{8 * x.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
     return lax.div(x, ((bits | 1) & 1).astype(x.dtype))
 
 
+stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
+
+
 def _merge_repeats(jaxpr: Jaxpr) -> tuple[list[JaxprEqn], list]:
-    steps, first, same = [], {}, {}
+    steps = []
+    first: dict[tuple, Any] = {}
+    same: dict[Any, Any] = {}
 
     def original(atom: Any) -> Any:
         return atom if isinstance(atom, Literal) else same.get(atom, atom)
@@ -66,7 +89,9 @@ def _merge_repeats(jaxpr: Jaxpr) -> tuple[list[JaxprEqn], list]:
     for step in jaxpr.eqns:
         step = step.replace(invars=[original(atom) for atom in step.invars])
         if step.primitive.name in ELEMENTWISE:
-            operands = (np.asarray(x.val).tobytes() if isinstance(x, Literal) else x for x in step.invars)
+            operands = (
+                np.asarray(x.val).tobytes() if isinstance(x, Literal) else x for x in step.invars
+            )
             key = step.primitive, step.outvars[0].aval, *step.params.items(), *operands
             if key in first:
                 same[step.outvars[0]] = first[key]
@@ -79,7 +104,7 @@ def _merge_repeats(jaxpr: Jaxpr) -> tuple[list[JaxprEqn], list]:
 def _plan(steps: list[JaxprEqn], outputs: list) -> tuple[list[JaxprEqn], set]:
     """The steps that are needed, and the values among theirs that should be stored."""
     # For each value, the loops that would compute it: one set for each of its direct users.
-    loops = collections.defaultdict(set)
+    loops: dict[Any, set[frozenset]] = collections.defaultdict(set)
     for place, atom in enumerate(outputs):
         if not isinstance(atom, Literal):
             loops[atom].add(frozenset([place]))
@@ -88,13 +113,16 @@ def _plan(steps: list[JaxprEqn], outputs: list) -> tuple[list[JaxprEqn], set]:
         if step.effects or any(name in loops for name in step.outvars):
             live.append(step)
             name = step.primitive.name
-            ends = frozenset().union(*loops[step.outvars[0]]) if name in ELEMENTWISE else frozenset()
+            ends = (
+                frozenset().union(*loops[step.outvars[0]]) if name in ELEMENTWISE else frozenset()
+            )
             inlined = name in _COPIED or len(ends) == 1
             for atom in _variables(step):
                 loops[atom].add(ends if inlined else frozenset([object()]))
     live.reverse()
 
-    kept, copied_work = set(), {}
+    kept = set()
+    copied_work: dict[Any, set] = {}
     for step in live:
         if step.primitive.name in _COPIED:
             value = step.outvars[0]

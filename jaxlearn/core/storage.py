@@ -106,7 +106,7 @@ def to_frame(data: "xarray.Dataset") -> "pandas.DataFrame":
             column = f"{name}[{', '.join(map(str, at))}]" if own else name
             columns[column] = array.variable[dict(zip(own, at, strict=True))]
     if not rows:
-        return pandas.DataFrame([{name: x.item() for name, x in columns.items()}])
+        return pandas.DataFrame([{name: x.values.item() for name, x in columns.items()}])
     return xarray.Dataset(columns, data.coords).to_dataframe(rows)
 
 

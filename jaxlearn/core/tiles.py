@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ def workers() -> int:
 
 def run_tiles(
     run: Callable[[int], T], total: int, size: int, unit: str, progress: bool | None
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """Yield `run(first)` for `first` = 0, `size`, ... below `total`, in order.
 
     `run` must wait for its result. On Ctrl-C or an error, tiles that have not begun are dropped.
@@ -36,7 +36,9 @@ def run_tiles(
     pending: collections.deque[Future[T]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     delay = 0 if progress else _QUIET_SECONDS
-    bar = tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=delay, disable=progress is False)
+    bar = tqdm(
+        total=total, unit=f" {unit}", unit_scale=True, delay=delay, disable=progress is False
+    )
     try:
         for done, first in enumerate(firsts):
             ahead = firsts[done + len(pending) : done + 2 * threads]

@@ -25,10 +25,10 @@ MAX_ENTRIES = 64
 MAX_OPERATIONS = 6000  # beyond this, compiling takes longer than unrolling saves
 
 ELEMENTWISE = frozenset(
-    "abs add add_any and atan2 ceil clamp convert_element_type copy cos cosh div eq erf erfc exp "
-    "exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not "
-    "or pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign "
-    "sin sinh sqrt square stop_gradient sub tan tanh xor".split()
+    "abs add add_any and atan2 ceil clamp convert_element_type copy cos cosh div eq erf "
+    "erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min "
+    "mul ne neg not or pow rem round rsqrt select_n shift_left shift_right_arithmetic "
+    "shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor".split()
 )
 
 
@@ -59,12 +59,14 @@ def unroll(function: Callable, *, reciprocals: bool = False) -> Callable:
     def unrolled(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments, is_leaf=_is_entries)
         values = [_Value.of(x) for x in leaves]
-        examples = structure.unflatten(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in values)
+        examples = jax.tree.unflatten(
+            structure, (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in values)
+        )
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         if sum(map(_cost, equations(closed.jaxpr))) > MAX_OPERATIONS:
             return split(function(*join(arguments)))
         outputs = _run(closed.jaxpr, closed.consts, values, reciprocals)
-        return jax.tree.structure(shapes).unflatten(x.stored() for x in outputs)
+        return jax.tree.unflatten(jax.tree.structure(shapes), [x.stored() for x in outputs])
 
     return unrolled
 
@@ -132,7 +134,11 @@ def _cost(step: JaxprEqn) -> int:
     if step.primitive.name in _MOVES or not _is_small(step):
         return 0
     sizes = [atom.aval.size for atom in (*step.invars, *step.outvars)]  # type: ignore[attr-defined]
-    return 2 * math.isqrt(math.prod(sizes)) if step.primitive.name == "dot_general" else max(sizes, default=0)
+    return (
+        2 * math.isqrt(math.prod(sizes))
+        if step.primitive.name == "dot_general"
+        else max(sizes, default=0)
+    )
 
 
 def _run(jaxpr: Jaxpr, constants: Sequence, inputs: Sequence[_Value], reciprocals: bool) -> list:

@@ -64,7 +64,7 @@ class PublicLearning(Process):
 
 
 LABELS = {
-    "weight": "Weight on the private signal, $a_t$",
+    "weight": "Weight on own signal, $a_t$",
     "precision": r"Public precision, $\tau_t$",
     "loss": "Period loss, $L_t$",
     "subsidy": "Subsidy rate, $k_t$",

@@ -94,7 +94,13 @@ class Job(eqx.Module):
 
 
 def prepare(
-    source: Any, paths: Any, periods: Any, seed: Any, record: Record, shocks: Mapping | None, dtype: Any
+    source: Any,
+    paths: Any,
+    periods: Any,
+    seed: Any,
+    record: Record,
+    shocks: Mapping | None,
+    dtype: Any,
 ) -> tuple[Job, int | None]:
     """Check a request. Sizes that are None come from the shocks; `paths` may stay None."""
     if isinstance(source, type) or not hasattr(source, "as_process"):
@@ -119,7 +125,10 @@ def prepare(
     for name, x in (initial | later).items():
         paths = paths or (len(x) if len(x) > 1 else None)
         if len(x) not in (1, paths) or (name in later and x.shape[1] < periods):
-            raise InputError(f"shocks[{name!r}] has shape {x.shape}, for {paths or 1} paths of {periods} periods.")
+            raise InputError(
+                f"shocks[{name!r}] has shape {x.shape}, "
+                f"for {paths or 1} paths of {periods} periods."
+            )
     recorder = Staged(functools.partial(_record, record), layout.outputs)
     return Job(packed, recorder, initial, later, seed.astype(jnp.uint64), periods, dtype), paths
 
@@ -130,8 +139,12 @@ def _layout(packed: Packed[Process], dtype: str) -> Layout:
     name = type(process).__name__
 
     def drawn(laws: Any, method: str) -> tuple[dict, dict]:
-        if not (isinstance(laws, Mapping) and all(isinstance(x, Distribution) for x in laws.values())):
-            raise InputError(f"{name}.{method} must return a dict of distributions, such as jl.Normal.")
+        if not (
+            isinstance(laws, Mapping) and all(isinstance(x, Distribution) for x in laws.values())
+        ):
+            raise InputError(
+                f"{name}.{method} must return a dict of distributions, such as jl.Normal."
+            )
         samples = {key: law.sample(jnp.zeros(law.full_shape())) for key, law in laws.items()}
         return dict(laws), _in_dtype(samples, dtype)
 
@@ -140,12 +153,16 @@ def _layout(packed: Packed[Process], dtype: str) -> Layout:
     while True:  # a state that starts as the integer 0 may turn into a float
         laws, draws = drawn(process.draws(state), "draws")
         stepped = process.step(state, draws, jnp.zeros((), int))
-        if not (isinstance(stepped, tuple) and len(stepped) == 2 and isinstance(stepped[1], Mapping)):
+        if not (
+            isinstance(stepped, tuple) and len(stepped) == 2 and isinstance(stepped[1], Mapping)
+        ):
             raise InputError(f"{name}.step must return the next state and a dict of outputs.")
         before, after = (jax.tree.map(jnp.shape, x) for x in (state, stepped[0]))
         if before != after:
             raise InputError(f"{name}.step changes the state's shapes from {before} to {after}.")
-        widened = _in_dtype(jax.tree.map(lambda a, b: a.astype(jnp.result_type(a, b)), state, stepped[0]), dtype)
+        widened = _in_dtype(
+            jax.tree.map(lambda a, b: a.astype(jnp.result_type(a, b)), state, stepped[0]), dtype
+        )
         if [x.dtype for x in jax.tree.leaves(widened)] == [x.dtype for x in jax.tree.leaves(state)]:
             break
         state = widened
@@ -165,7 +182,11 @@ def _shocks(shocks: Mapping, layout: Layout, dtype: str) -> tuple[dict, dict]:
         law, dated, array = laws[name], name in layout.laws, jnp.asarray(values)
         shape = law.full_shape()
         array = array[None] if array.ndim == dated + len(shape) else array
-        if array.ndim != 1 + dated + len(shape) or array.shape[1 + dated :] != shape or not array.size:
+        if (
+            array.ndim != 1 + dated + len(shape)
+            or array.shape[1 + dated :] != shape
+            or not array.size
+        ):
             axes = ", ".join(["path", *["period"] * dated, *map(str, shape)])
             raise InputError(f"shocks[{name!r}] needs axes [{axes}], not shape {np.shape(values)}.")
         sample = jax.eval_shape(lambda law: law.sample(jnp.zeros(law.full_shape())), law)
@@ -182,7 +203,9 @@ def _record(record: Record, outputs: Mapping) -> OrderedDict:
     recorded = OrderedDict()
     for name, how in record.items():
         try:
-            recorded[name] = jnp.asarray((how if callable(how) else operator.itemgetter(how))(outputs))
+            recorded[name] = jnp.asarray(
+                (how if callable(how) else operator.itemgetter(how))(outputs)
+            )
         except KeyError as error:
             raise UnknownNameError("output", error.args[0], outputs) from None
     if not recorded or not recorded.keys().isdisjoint(("path", "period")):

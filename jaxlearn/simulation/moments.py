@@ -11,13 +11,13 @@ from jax import lax
 from ..core.kernels import differentiated_as, one_kernel
 from ..core.unroll import Entries, join
 from .job import Job
-from .tile import run_tile
+from .tile import lanes_for_derivatives, run_tile
 
 _VECTOR = 16
 
 
 class Moments(NamedTuple):
-    """Running moments. The mean is `centre + offset`, kept apart so that a large one loses nothing."""
+    """The mean is `centre + offset`, kept apart so that a large one costs no accuracy."""
 
     count: Any
     centre: Any
@@ -79,9 +79,14 @@ def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict]:
 
     def smooth(fixed: tuple[dict, dict], job: Job) -> tuple[dict, dict]:
         means = {name: mean for name, (mean, _) in fixed[0].items()}
-        return _weighted_estimates(job, means, paths, lanes), fixed[1]
+        return _weighted_estimates(job, means, paths), fixed[1]
 
-    return differentiated_as(smooth, fast)(job)
+    estimates, valid = differentiated_as(smooth, fast)(job)
+    # The squares are about a mean that is held fixed; second derivatives must allow for its drift.
+    return {
+        name: (mean, squares - (mean - lax.stop_gradient(mean)) ** 2 * paths / max(paths - 1, 1))
+        for name, (mean, squares) in estimates.items()
+    }, valid
 
 
 def _summarise_tile(job: Job, first: jax.Array, left: jax.Array, lanes: int) -> Summary:
@@ -102,12 +107,13 @@ def _summarise_tile(job: Job, first: jax.Array, left: jax.Array, lanes: int) -> 
     return Summary(moments, valid)
 
 
-def _weighted_estimates(job: Job, means: dict, paths: int, lanes: int) -> dict:
+def _weighted_estimates(job: Job, means: dict, paths: int) -> dict:
     """Estimates in which each path has a weight equal to 1 that moves with its probability.
 
     Differentiating then gives the likelihood-ratio estimator. Distances from the other paths'
     mean are weighted, not values, which cuts the estimator's variance and adds no bias.
     """
+    lanes = lanes_for_derivatives(job, paths)
     others = paths / (paths - 1) if paths > 1 else 0.0
 
     @jax.checkpoint
@@ -126,7 +132,9 @@ def _weighted_estimates(job: Job, means: dict, paths: int, lanes: int) -> dict:
 
             return _each_output(sums, outputs, {name: x[t] for name, x in means.items()})
 
-        seen, _ = run_tile(job, jnp.where(used, first + jnp.arange(lanes), first), observe, lambda x: x)
+        seen, _ = run_tile(
+            job, jnp.where(used, first + jnp.arange(lanes), first), observe, lambda x: x
+        )
         return {name: jax.vmap(join)(parts) for name, parts in seen.items()}
 
     def add(so_far: dict, first: jax.Array) -> tuple[dict, None]:
@@ -135,18 +143,20 @@ def _weighted_estimates(job: Job, means: dict, paths: int, lanes: int) -> dict:
     blank = {name: (jnp.zeros_like(x),) * 2 for name, x in means.items()}
     totals, _ = lax.scan(add, blank, jnp.arange(0, paths, lanes))
     return {
-        name: (means[name] + total / paths, (squares - total**2 / paths) * _reciprocal(paths - 1))
+        name: (means[name] + total / paths, squares * _reciprocal(paths - 1))
         for name, (total, squares) in totals.items()
     }
 
 
 def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> dict:
-    """Apply `function`, which returns a tuple, to each output, one entry at a time if it is small."""
+    """Apply `function`, which returns a tuple, to each output; entry by entry if it is small."""
     results = {}
     for name, x in outputs.items():
         extra = [extras[name]] if extras else []
         if isinstance(x, Entries):
-            found = (function(item, *(y.ravel()[i] for y in extra)) for i, item in enumerate(x.items))
+            found = (
+                function(item, *(y.ravel()[i] for y in extra)) for i, item in enumerate(x.items)
+            )
             results[name] = tuple(Entries(list(part), x.shape) for part in zip(*found, strict=True))
         else:
             results[name] = function(x, *extra)
@@ -155,7 +165,7 @@ def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> di
 
 def _over_lanes(x: jax.Array) -> jax.Array:
     """Sum over the last axis, a vector at a time; XLA's own sum adds one number at a time."""
-    while (lanes := x.shape[-1]) > _VECTOR and lanes <= 512:
+    while (lanes := x.shape[-1]) > _VECTOR and lanes <= 4096:
         x = functools.reduce(jnp.add, jnp.split(x, min(lanes // 8, 8), -1))
     return x.sum(-1)
 

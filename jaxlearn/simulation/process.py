@@ -39,5 +39,9 @@ class Process(Model):
         """How long a simulation runs unless told."""
         return 100
 
+    def dates(self) -> jax.Array | None:
+        """The time at which each period ends, for a process that samples continuous time."""
+        return None
+
     def as_process(self, periods: int | None) -> Self:
         return self

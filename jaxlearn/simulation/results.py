@@ -95,7 +95,7 @@ class Statistics(Run):
         }
 
     def tables(self) -> list[Table]:
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, mean in self.mean.items():
             columns[f"mean {name}"] = mean
             columns[f"sd {name}"] = np.sqrt(self.variance[name])

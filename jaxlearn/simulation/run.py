@@ -15,6 +15,7 @@ from jax import lax
 from ..core.errors import InputError, require_memory
 from ..core.kernels import tile_jit
 from ..core.model import in_domain
+from ..core.results import Result
 from ..core.tiles import run_tiles, workers
 from ..core.tracing import is_plain_call, is_tracer, nan_unless
 from ..core.unroll import join
@@ -49,7 +50,9 @@ def simulate(
     shapes = job.recorder.shapes()
     size = job.periods * sum(x.size * x.dtype.itemsize for x in shapes.values())
     alternative = "Use jl.monte_carlo, which keeps only statistics, or record fewer outputs."
-    require_memory(2 * size * paths, f"Keeping {paths:,} paths of {job.periods:,} periods", alternative)
+    require_memory(
+        2 * size * paths, f"Keeping {paths:,} paths of {job.periods:,} periods", alternative
+    )
     lanes = lanes_for(job, min(paths, max(_BATCH_BYTES // size, 8)))
 
     if not is_plain_call(job):
@@ -57,7 +60,9 @@ def simulate(
     else:
         tiles = max(1, min(_BATCH_BYTES // (size * lanes), 8, paths // lanes // 8 * 8))
         batch, kernel = tiles * lanes, _keep_batch.lower(job, 0, tiles, lanes).compile()
-        kept = {name: np.empty((paths, job.periods, *x.shape), x.dtype) for name, x in shapes.items()}
+        kept = {
+            name: np.empty((paths, job.periods, *x.shape), x.dtype) for name, x in shapes.items()
+        }
 
         def run(first: int) -> dict:
             outputs, valid = kernel(job, first)
@@ -68,7 +73,7 @@ def simulate(
         with contextlib.closing(run_tiles(run, paths, batch, "paths", progress)) as parts:
             valid = functools.reduce(functools.partial(jax.tree.map, np.logical_and), parts)
         outputs = jax.device_put(kept)
-    return Paths(*_about(process, job, paths), _checked(job, valid, outputs))
+    return Paths(**_about(process, job, paths), outputs=_checked(job, valid, outputs))
 
 
 def monte_carlo(
@@ -107,20 +112,25 @@ def monte_carlo(
         def run(first: int) -> Summary:
             return jax.device_get(kernel(job, first, min(batch, paths - first)))
 
-        with contextlib.closing(run_tiles(run, paths, batch, "paths", progress)) as parts:
-            with np.errstate(all="ignore"):  # paths that blow up show as inf or NaN
-                summary = functools.reduce(Summary.merge, parts)
-                estimates, valid = jax.device_put(summary.estimates()), summary.valid
+        parts = run_tiles(run, paths, batch, "paths", progress)
+        with contextlib.closing(parts), np.errstate(all="ignore"):  # blow-ups show as inf or NaN
+            summary = functools.reduce(Summary.merge, parts)
+            estimates, valid = jax.device_put(summary.estimates()), summary.valid
     estimates = _checked(job, valid, estimates)
     mean, variance = (OrderedDict((name, x[i]) for name, x in estimates.items()) for i in (0, 1))
-    return Statistics(*_about(process, job, paths), mean, variance)
+    return Statistics(**_about(process, job, paths), mean=mean, variance=variance)
 
 
-def _about(source: Any, job: Job, paths: int) -> tuple:
-    model = source.model if hasattr(source, "regime") else source
-    regime = getattr(source, "regime", "market" if hasattr(source, "market") else None)
-    times = getattr(job.packed.unpack(), "times", None)
-    return model, job.seed, paths, job.periods, job.dtype, regime, times
+def _about(source: Any, job: Job, paths: int) -> dict[str, Any]:
+    return {
+        "model": source.model if isinstance(source, Result) else source,
+        "regime": getattr(source, "regime", "market" if hasattr(source, "market") else None),
+        "times": job.packed.unpack().dates(),
+        "seed": job.seed,
+        "paths": paths,
+        "periods": job.periods,
+        "dtype": job.dtype,
+    }
 
 
 def _checked(job: Job, valid: Mapping[str, Any], outputs: Mapping[str, Any]) -> OrderedDict:
@@ -140,7 +150,9 @@ def _checked(job: Job, valid: Mapping[str, Any], outputs: Mapping[str, Any]) -> 
 
 def _keep(job: Job, first: Any, tiles: int, lanes: int, paths: Any = None) -> tuple[dict, dict]:
     def tile(first: jax.Array) -> tuple[dict, dict]:
-        seen, valid = run_tile(job, first + jnp.arange(lanes), lambda outputs, *_: outputs, _constant)
+        seen, valid = run_tile(
+            job, first + jnp.arange(lanes), lambda outputs, *_: outputs, _constant
+        )
         return dict(jax.vmap(jax.vmap(join), -1)(seen)), valid
 
     outputs, valid = lax.map(tile, first + lanes * jnp.arange(tiles))

@@ -22,6 +22,7 @@ _CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
 _GPU_LANES = (2**20, 2**16, 2**12, *_CPU_LANES)
 _GPU_TILE_NUMBERS = 2**26
 _TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
+_HISTORY_NUMBERS = 2**24
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
 
 
@@ -32,6 +33,13 @@ def lanes_for(job: Job, paths: int) -> int:
     if on_cpu():
         most = min(most, max(_TILE_WORK // (job.width() * job.periods), 64))
     return next((lanes for lanes in choices if lanes <= most), 1)
+
+
+def lanes_for_derivatives(job: Job, paths: int) -> int:
+    """A backward pass has more overhead to spread, but must hold a tile's whole history."""
+    lanes, room = lanes_for(job, paths), _HISTORY_NUMBERS // (job.width() * job.periods)
+    most = min(paths, 8 * lanes, room if on_cpu() else 16 * room)
+    return next((choice for choice in (8 * lanes, *_GPU_LANES) if choice <= most), 1)
 
 
 def run_tile(
@@ -61,13 +69,18 @@ def run_tile(
     def one_block(outer: tuple, block: jax.Array) -> tuple[tuple, Any]:
         noise = _noise(laws, outer[1])
 
+        @partial(jax.checkpoint, prevent_cse=False)  # a gradient then stores only state and noise
         def one_period(carry: Carry, within: jax.Array) -> tuple[Carry, Any]:
             t = block * 2 * pairs + within
             # Spare periods in the last block repeat the last real one, and are dropped below.
             now = jnp.minimum(t, job.periods - 1) if ragged else t
             moved, outputs, log_probability = advance(carry, *inputs(noise, within, now), now)
             if ragged:
-                moved = moved._replace(state=jax.tree.map(partial(jnp.where, t < job.periods - 1), moved.state, carry.state))
+                moved = moved._replace(
+                    state=jax.tree.map(
+                        partial(jnp.where, t < job.periods - 1), moved.state, carry.state
+                    )
+                )
             return moved, observe(outputs, log_probability, now)
 
         carry, seen = lax.scan(one_period, outer[0], jnp.arange(2 * pairs))
@@ -82,7 +95,9 @@ def run_tile(
 def _start(job: Job, paths: jax.Array, weigh: Callable | None) -> tuple[Carry, Carry]:
     """The carry before period 0, and which parts of it differ between paths."""
     laws = {k: law for k, law in job.layout.initial_laws.items() if k not in job.initial_shocks}
-    noise = {k: x[0, 0] for k, x in _noise(laws, _uniforms(job, laws, paths, jnp.arange(1))).items()}
+    noise = {
+        k: x[0, 0] for k, x in _noise(laws, _uniforms(job, laws, paths, jnp.arange(1))).items()
+    }
     drawn = noise, {name: _own_rows(x, paths) for name, x in job.initial_shocks.items()}
     start = Staged(unroll(lambda job, drawn: job.start(*drawn, weigh)), job, _one_path(drawn))
     varies = start.reached_from(_marked(job, False), _marked(drawn, True))
@@ -112,7 +127,9 @@ def _batched_step(
         carry, outputs = step(job, carry, (noise, given), t)
         return carry, outputs, carry.log_probability
 
-    advance = jax.vmap(one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes)
+    advance = jax.vmap(
+        one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes
+    )
     return advance, jax.tree.map(spread, carry, varies, ever)
 
 

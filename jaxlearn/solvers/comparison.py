@@ -20,7 +20,7 @@ class Comparison(Result):
     planner: Solution
 
     @property
-    def model(self) -> Model:  # type: ignore[override]
+    def model(self) -> Model:
         return self.market.model
 
     @property
@@ -36,7 +36,9 @@ class Comparison(Result):
         market, planner = self.market.variables(), self.planner.variables()
         batch_axes = jnp.ndim(self.market.welfare)
         both = {
-            name: Variable(("regime", *x.axes), jnp.stack([x.values, planner[name].values], batch_axes))
+            name: Variable(
+                ("regime", *x.axes), jnp.stack([x.values, planner[name].values], batch_axes)
+            )
             for name, x in market.items()
             if name in planner
         }
@@ -63,7 +65,9 @@ class Comparison(Result):
             rows = [(side.regime, *(side[name] for name in names)) for side in sides]
             return [verdicts, Table(("regime", *names), rows)]
         paths = {
-            f"{side.regime} {name}": side[name] for name in names[:_COMPARED_OUTPUTS] for side in sides
+            f"{side.regime} {name}": side[name]
+            for name in names[:_COMPARED_OUTPUTS]
+            for side in sides
         }
         ((axis, dates),) = self.market.coordinates().items()
         return [verdicts, path_table(axis, dates, paths)]

@@ -43,7 +43,9 @@ class Dynamics(eqx.Module):
         return jnp.asarray(self.model.initial_state(), float).ravel()
 
     def private_choice(self, state: State) -> Control:
-        return jnp.asarray(self.model.private_choice(state.reshape(self.state_shape)), float).ravel()
+        return jnp.asarray(
+            self.model.private_choice(state.reshape(self.state_shape)), float
+        ).ravel()
 
     def bounds(self, state: State) -> tuple[Control, Control]:
         lower, upper = self.model.bounds(state.reshape(self.state_shape))

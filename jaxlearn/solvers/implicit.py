@@ -76,7 +76,7 @@ class System(eqx.Module):
             return jax.grad(_hamiltonian)(point, stage, price), stage(point)[1]
 
         slopes, moved = self.each_date(at, unknowns)
-        by_state, by_free = jnp.hsplit(slopes, [moved.shape[1]])
+        by_state, by_free = jnp.split(slopes, [moved.shape[1]], 1)
         arrived = jnp.vstack([self.dynamics.initial_state(), moved[:-1]])
         return Unknowns(
             self.masked(by_state) - unknowns.costates,
@@ -93,7 +93,9 @@ class System(eqx.Module):
         return start + _polynomial(self.masked(flows)[:, 0], self.dynamics.discount)
 
 
-def differentiable(dynamics: Dynamics, rule: Rule | None, path: Path) -> tuple[System, Unknowns, Any]:
+def differentiable(
+    dynamics: Dynamics, rule: Rule | None, path: Path
+) -> tuple[System, Unknowns, Any]:
     """The path's system, unknowns and welfare, as functions of `dynamics` and `rule`."""
     fixed_dynamics, fixed_rule = lax.stop_gradient((dynamics, rule))
     free = path.controls[:, : None if rule is None else 0]
@@ -149,7 +151,12 @@ def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
 
 
 def _control(
-    dynamics: Dynamics, rule: Rule | None, state: State, free: jax.Array, side: jax.Array, t: jax.Array
+    dynamics: Dynamics,
+    rule: Rule | None,
+    state: State,
+    free: jax.Array,
+    side: jax.Array,
+    t: jax.Array,
 ) -> Control:
     if rule is not None:
         return rule(dynamics, state, t)
@@ -175,19 +182,23 @@ def _hamiltonian(point: jax.Array, stage: Callable, price: State) -> jax.Array:
 
 def _costates(dynamics: Dynamics, rule: Rule | None, rows: tuple, length: jax.Array) -> jax.Array:
     def step(constants: tuple, later: State, row: tuple, t: jax.Array) -> tuple[State, tuple]:
-        state, free, side = row
-        stage, price = _stage(*constants, side, t), constants[0].discount * later
+        (dynamics, rule), (state, free, side) = constants, row
+        stage, price = _stage(dynamics, rule, side, t), dynamics.discount * later
         costate = jax.grad(_hamiltonian)(jnp.concatenate([state, free]), stage, price)[: len(state)]
         return costate, (costate,)
 
     dates, n, count = rows[0].shape
     read, write = Rows.of(*rows), Rows.blank(dates, count, (n,))
     end = jnp.zeros((n, count))
-    _, written = lanes.scan(step, (dynamics, rule), end, length, read=read, write=write, reverse=True)
+    _, written = lanes.scan(
+        step, (dynamics, rule), end, length, read=read, write=write, reverse=True
+    )
     return written.arrays()[0]
 
 
-def _solve_linear(system: System, unknowns: Unknowns, right: Unknowns, transposed: bool) -> Unknowns:
+def _solve_linear(
+    system: System, unknowns: Unknowns, right: Unknowns, transposed: bool
+) -> Unknowns:
     """Solve the linearised conditions. Transposing them only moves the discount factor."""
     discount = system.dynamics.discount
     discounts = (jnp.ones(()), discount) if transposed else (discount, jnp.ones(()))

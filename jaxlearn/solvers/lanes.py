@@ -102,19 +102,25 @@ def scan(
     """
     shapes = read.shapes if read else ()
 
-    def flat_step(constants: Any, carry: Any, entries: list, length: jax.Array, t: jax.Array) -> Any:
+    def flat_step(
+        constants: Any, carry: Any, entries: list, length: jax.Array, t: jax.Array
+    ) -> Any:
         moved, row = step(constants, carry, _unflatten(shapes, jnp.array(entries)), t)
         carry = jax.tree.map(partial(jnp.where, t < length), moved, carry)
         return carry, [entry for x in row for entry in x.ravel()]
 
     advance = jax.vmap(share(unroll(flat_step, reciprocals=True)), (-1, -1, -1, -1, None), -1)
 
-    def loop(longest: jax.Array, constants: Any, length: jax.Array, read: Any, start: tuple) -> tuple:
+    def loop(
+        longest: jax.Array, constants: Any, length: jax.Array, read: Any, start: tuple
+    ) -> tuple:
         def body(count: jax.Array, so_far: tuple) -> tuple:
             carry, written = so_far
             t = longest - 1 - count if reverse else count
             at: dict[str, Any] = {"index": t, "axis": 0, "allow_negative_indices": False}
-            row = stored(lax.dynamic_index_in_dim(read.buffer, keepdims=False, **at)) if read else ()
+            row = (
+                stored(lax.dynamic_index_in_dim(read.buffer, keepdims=False, **at)) if read else ()
+            )
             carry, row = advance(constants, carry, list(row), length, t)
             if written:
                 buffer = lax.dynamic_update_index_in_dim(written.buffer, jnp.stack(row), **at)

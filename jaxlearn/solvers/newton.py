@@ -6,7 +6,8 @@ to each control; a forward pass applies the corrections. Everything is in curren
 the `_step` functions, which see one problem.
 """
 
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,15 +36,16 @@ class Review(NamedTuple):
     """The first date that needs more than a polish, or 0."""
 
 
-def improve(dynamics: Dynamics, path: Rows, length: jax.Array, periods: int) -> tuple[Rows, jax.Array]:
+def improve(
+    dynamics: Dynamics, path: Rows, length: jax.Array, periods: int
+) -> tuple[Rows, jax.Array]:
     """Climb from `path` to a local optimum; return it with its residual."""
     (rows, _, count), ((n,), (m,)) = path.buffer.shape, path.shapes
     zero = jnp.zeros(count)
     end = Quadratic(jnp.zeros((n, count)), jnp.zeros((n, n, count)))
     start = Review(end, zero, jnp.zeros(count, int))
 
-    def backward_step(*arguments: Any) -> Any:
-        return _backward_step(*arguments, periods=periods)
+    backward_step = functools.partial(_backward_step, periods=periods)
 
     def iterate(loop: tuple) -> tuple:
         path, plan, _, active, iteration = loop
@@ -68,7 +70,9 @@ def _backward_step(
 
     def hamiltonian(point: jax.Array) -> jax.Array:
         price = discount * later.ahead.slope
-        return dynamics.payoff(point[:n], point[n:]) + price @ dynamics.transition(point[:n], point[n:])
+        return dynamics.payoff(point[:n], point[n:]) + price @ dynamics.transition(
+            point[:n], point[n:]
+        )
 
     push = jax.jacfwd(lambda point: dynamics.transition(point[:n], point[n:]))(point)
     objective = Quadratic(
@@ -91,9 +95,13 @@ def _backward_step(
 def _best_move(
     dynamics: Dynamics, objective: Quadratic, state: State, control: Control
 ) -> tuple[Affine, jax.Array, jax.Array]:
-    """A projected Newton step, the curvature that active bounds add, and the step's relative size."""
+    """A projected Newton step, the curvature that active bounds add, and its relative size."""
     n = len(state)
-    slope, cross, curvature = objective.slope[n:], *jnp.hsplit(objective.curvature[n:], [n])
+    slope, cross, curvature = (
+        objective.slope[n:],
+        objective.curvature[n:, :n],
+        objective.curvature[n:, n:],
+    )
     steepness = abs((curvature * jnp.eye(len(control))).sum(1))
 
     def bound(state: State) -> Control:
@@ -152,5 +160,10 @@ def _forward_step(constants: tuple, carry: tuple, row: tuple, t: jax.Array) -> t
     payoff = dynamics.payoff(state, control)
     gain = weight * (payoff - dynamics.payoff(old_state, old_control))
     weight = jnp.where(moves, dynamics.discount * weight, weight)
-    carry = dynamics.transition(state, control), weight, value + gain, magnitude + jnp.where(moves, weight * abs(payoff), 0)
+    carry = (
+        dynamics.transition(state, control),
+        weight,
+        value + gain,
+        magnitude + jnp.where(moves, weight * abs(payoff), 0),
+    )
     return carry, (state, control)

@@ -55,7 +55,9 @@ def tail(discount: Any, xp: Any = jnp) -> Any:
     return xp.where(discount < 1, xp.maximum(xp.ceil(dates), _SHORTEST_TAIL), math.inf)
 
 
-def find_path(dynamics: Dynamics, rule: Rule, valid: jax.Array, optimise: bool, sizes: Sizes) -> Path:
+def find_path(
+    dynamics: Dynamics, rule: Rule, valid: jax.Array, optimise: bool, sizes: Sizes
+) -> Path:
     """Follow `rule`, and with `optimise` climb from there to an optimum. Not differentiable."""
     needed = sizes.rows if sizes.finite else sizes.periods + tail(dynamics.discount)
     fits = needed <= sizes.rows
@@ -66,7 +68,9 @@ def find_path(dynamics: Dynamics, rule: Rule, valid: jax.Array, optimise: bool, 
     return path._replace(status=jnp.where(valid, status, Status.OUTSIDE_DOMAIN))
 
 
-def _search(dynamics: Dynamics, rule: Rule, length: jax.Array, optimise: bool, sizes: Sizes) -> Path:
+def _search(
+    dynamics: Dynamics, rule: Rule, length: jax.Array, optimise: bool, sizes: Sizes
+) -> Path:
     initial = lanes.each_lane(Dynamics.initial_state)(dynamics)
     zero, (n, count) = jnp.zeros(length.shape), initial.shape
 
@@ -119,7 +123,9 @@ def _appraise(dynamics: Dynamics, rows: Rows, length: jax.Array, sizes: Sizes) -
 
     zero = jnp.zeros(length.shape)
     carry = zero + 1, zero, zero, zero, zero, jnp.ones(length.shape, bool)
-    (_, welfare, _, late_size, last, feasible), _ = lanes.scan(step, dynamics, carry, length, read=rows)
+    (_, welfare, _, late_size, last, feasible), _ = lanes.scan(
+        step, dynamics, carry, length, read=rows
+    )
     if sizes.finite:
         return welfare, zero, feasible
     discount = dynamics.discount

@@ -20,7 +20,7 @@ from ..core.tracing import Packed, Staged, is_tracer, nan_unless
 from . import implicit
 from .comparison import Comparison, compare
 from .dynamics import Dynamics, Feedback, PrivateChoice, Rule, Schedule
-from .paths import Sizes, Status, find_path, tail
+from .paths import Path, Sizes, Status, find_path, tail
 from .solution import GENERIC_OUTPUTS, Solution
 
 DEFAULT_PERIODS = 100
@@ -126,7 +126,9 @@ class ControlProblem(Model):
         discounts = np.ravel(values.get("discount", []))
         discounts = discounts[(discounts >= 0) & (discounts < 1)]
         discounts = discounts[tail(discounts, np) < MAX_PERIODS / 2]
-        return with_fields(self, _largest_discount=float(discounts.max())) if discounts.size else self
+        return (
+            with_fields(self, _largest_discount=float(discounts.max())) if discounts.size else self
+        )
 
     def replace(self, /, **changes: Any) -> Self:
         changed = super().replace(**changes)
@@ -157,7 +159,9 @@ def _sizes(model: ControlProblem, periods: int | None, max_periods: int | None) 
     else:
         discount = _known_discount(model)
         if not 0 <= discount < 1:
-            raise InputError(f"discount = {discount} must be in [0, 1) when the horizon is infinite.")
+            raise InputError(
+                f"discount = {discount} must be in [0, 1) when the horizon is infinite."
+            )
         rows = max(2 ** math.ceil(math.log2(periods + tail(discount, np))), _FEWEST_ROWS)
     if rows > MAX_PERIODS:
         raise LimitError(
@@ -181,23 +185,40 @@ def _solve(
             break
         if code != Status.TAIL_TOO_LONG or 8 * sizes.rows > most_rows:
             advice = _ADVICE[code].format(rows=sizes.rows, residual=float(residual))
-            error = InputError if code in (Status.OUT_OF_BOUNDS, Status.OUTSIDE_DOMAIN) else ConvergenceError
+            error = (
+                InputError
+                if code in (Status.OUT_OF_BOUNDS, Status.OUTSIDE_DOMAIN)
+                else ConvergenceError
+            )
             raise error(f"The {regime} of {model!r} failed: {advice}.")
         sizes = sizes._replace(rows=8 * sizes.rows)
     optimality = ("global" if model.convex else "local") if regime == "planner" else None
-    return Solution(model, outputs, welfare, status == Status.CONVERGED, residual, regime, optimality)
+    return Solution(
+        model, outputs, welfare, status == Status.CONVERGED, residual, regime, optimality
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("optimise", "sizes"))
 def _run(packed: Packed[ControlProblem], rule: Rule, optimise: bool, sizes: Sizes) -> tuple:
     dynamics = Dynamics(packed)
-    path = find_path(*lax.stop_gradient((dynamics, rule)), in_domain(dynamics.model), optimise, sizes)
+    path = find_path(
+        *lax.stop_gradient((dynamics, rule)), in_domain(dynamics.model), optimise, sizes
+    )
+    # Recomputing this part is cheaper than handing its many small arrays to a backward pass.
+    outputs, welfare = jax.checkpoint(_report, static_argnums=(3, 4))(
+        dynamics, rule, path, optimise, sizes.periods
+    )
+    return outputs, welfare, jnp.where(path.length > 0, path.residual, jnp.nan), path.status
+
+
+def _report(dynamics: Dynamics, rule: Rule, path: Path, optimise: bool, periods: int) -> tuple:
+    """The differentiable outputs and welfare along a path."""
     ok = path.status == Status.CONVERGED
     # Marking the inputs too makes a failure NaN in reverse mode, where masks would hide it.
     dynamics, rule = nan_unless(ok, (dynamics, rule))
     system, unknowns, welfare = implicit.differentiable(dynamics, None if optimise else rule, path)
 
-    def report(state: jax.Array, control: jax.Array, price: jax.Array) -> OrderedDict:
+    def at_date(state: jax.Array, control: jax.Array, price: jax.Array) -> OrderedDict:
         model, shaped = dynamics.model, dynamics.shaped(state, control)
         own = {name: jnp.asarray(x, float) for name, x in model.outputs(*shaped).items()}
         for name in own.keys() & {*Solution.__dataclass_fields__, *dir(Solution), "period"}:
@@ -206,7 +227,6 @@ def _run(packed: Packed[ControlProblem], rule: Rule, optimise: bool, sizes: Size
         generic = moved, shaped[1], dynamics.payoff(state, control), price.reshape(moved.shape)
         return OrderedDict(own | dict(zip(GENERIC_OUTPUTS, generic, strict=True)) | own)
 
-    states, prices = unknowns.states[: sizes.periods], system.prices(unknowns)[: sizes.periods]
-    outputs = jax.vmap(report)(states, system.controls(unknowns, sizes.periods), prices)
-    residual = jnp.where(path.length > 0, path.residual, jnp.nan)
-    return *nan_unless(ok, (outputs, welfare)), residual, path.status
+    states, prices = unknowns.states[:periods], system.prices(unknowns)[:periods]
+    outputs = jax.vmap(at_date)(states, system.controls(unknowns, periods), prices)
+    return nan_unless(ok, (outputs, welfare))

@@ -1,4 +1,4 @@
-"""One date of a linear-quadratic problem, shared by Newton's method and the implicit derivatives."""
+"""One date of a linear-quadratic problem, for Newton's method and the implicit derivatives."""
 
 from typing import NamedTuple
 

@@ -50,7 +50,9 @@ class Solution(Result, NamedOutputs):
         if periods is None or periods <= rows:
             return self.model.histories(self)
         if self.times is not None or not hasattr(self.model, self.regime):
-            raise InputError(f"This solution has {rows} periods; solve for {periods} to simulate them.")
+            raise InputError(
+                f"This solution has {rows} periods; solve for {periods} to simulate them."
+            )
         return getattr(self.model, self.regime)(periods=periods).as_process(periods)
 
     def dates(self) -> Any:
@@ -73,7 +75,9 @@ class Solution(Result, NamedOutputs):
         return {} if self.static else {self._axis(): self.dates()}
 
     def settings(self) -> dict[str, Any]:
-        return {"regime": self.regime} | ({"optimality": self.optimality} if self.optimality else {})
+        return {"regime": self.regime} | (
+            {"optimality": self.optimality} if self.optimality else {}
+        )
 
     def heading(self) -> str:
         remark = {

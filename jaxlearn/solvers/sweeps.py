@@ -69,7 +69,9 @@ def _axis(model: Model, name: str, values: Any) -> np.ndarray:
     if axis.dtype.kind not in "fiu":
         raise InputError(f"{name} needs numbers, not {values!r}.")
     if declaration_of(model, name).ndim:
-        raise InputError(f"{name} is an array. Sweep its elements, as in **{{'{name}[0]': values}}.")
+        raise InputError(
+            f"{name} is an array. Sweep its elements, as in **{{'{name}[0]': values}}."
+        )
     return axis.astype(float)
 
 
@@ -85,7 +87,9 @@ def _sweep(
     for name, axis in axes.items():
         if _is_compiled_in(model, name, axis):
             rest = {other: values for other, values in axes.items() if other != name}
-            parts = [_sweep(function, model.replace(**{name: x}), rest, progress) for x in axis.tolist()]
+            parts = [
+                _sweep(function, model.replace(**{name: x}), rest, progress) for x in axis.tolist()
+            ]
             return xarray.concat(parts, name, join="outer").assign_coords({name: axis})
 
     shape = tuple(map(len, axes.values()))
@@ -113,7 +117,9 @@ def _sweep(
     results = {name: np.empty((total, *x.shape)) for name, x in examples.items()}
 
     def run(first: int) -> None:
-        indices = np.unravel_index(np.arange(first, first + tile).clip(max=total - 1), shape or (1,))
+        indices = np.unravel_index(
+            np.arange(first, first + tile).clip(max=total - 1), shape or (1,)
+        )
         points = np.array([axis[i] for axis, i in zip(axes.values(), indices, strict=False)])
         for name, found in kernel(program, packed, points.T.reshape(tile, len(axes))).items():
             results[name][first : first + tile] = np.asarray(found)[: total - first]

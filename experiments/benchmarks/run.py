@@ -1,0 +1,100 @@
+"""Check jaxlearn's answers against its rivals', and print how their times compare.
+
+    python experiments/benchmarks/run.py [NAME ...]
+
+With no name, everything runs. Needs the `benchmark` extra and an otherwise idle machine.
+"""
+
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads slow the rivals
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import rivals
+from workloads import WORKLOADS
+
+import jaxlearn as jl
+
+ROUNDS = 7
+
+
+def best_times(*calls: Callable[[], Any]) -> list[float]:
+    """The least warm time of each call. They take turns, so that a slow spell hits them all."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(1 + ROUNDS):
+        for call, taken in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            jax.block_until_ready(call())
+            taken.append(time.perf_counter() - start)
+    return [min(taken[1:]) for taken in times]
+
+
+def report(title: str, ours: float, other: float, ratio: float, goal: str, met: bool) -> None:
+    times = f"{ours * 1e3:10.1f} ms{other * 1e3:10.1f} ms"
+    print(f"{title:58}{times}{ratio:9.1f}x  {goal}{'' if met else '  MISSED'}", flush=True)
+
+
+def against_rival(name: str) -> None:
+    workload = WORKLOADS[name]()
+    workload.check(workload.ours(), workload.rival())
+    ours, theirs = best_times(workload.ours, workload.rival)
+    goal = f"at least {workload.target}x" if workload.target else ""
+    report(
+        workload.title, ours, theirs, theirs / ours, goal, theirs / ours >= (workload.target or 0)
+    )
+
+
+def overhead(title: str, ours: Callable[[], Any], base: Callable[[], Any]) -> None:
+    slow, fast = best_times(ours, base)
+    report(title, slow, fast, slow / fast, "at most 5x", slow <= 5 * fast)
+
+
+def start_up() -> None:
+    def python(*words: str) -> None:
+        subprocess.run([sys.executable, *words], check=True, capture_output=True)
+
+    solve = partial(python, "-m", "jaxlearn", "solve", "vives")
+    overhead(
+        "jaxlearn solve vives, over importing JAX",
+        solve,
+        partial(python, "-c", "import jax, equinox"),
+    )
+
+
+def gradients() -> None:
+    def loss(model: Any) -> Any:
+        return jl.compare(model).relative_loss
+
+    def spread(model: Any) -> Any:
+        return jl.monte_carlo(model, 100_000, 200, record="error").variance["error"][-1]
+
+    model = jl.gaussian.Vives()
+    for title, function, transform in (
+        ("the relative loss", loss, lambda f: f),
+        ("the relative loss, under jit", loss, jax.jit),
+        ("a Monte Carlo variance, under jit", spread, jax.jit),
+    ):
+        calls = (partial(transform(f), model) for f in (jax.grad(function), function))
+        overhead(f"Gradient of {title}", *calls)
+
+
+def main() -> None:
+    rows = {name: partial(against_rival, name) for name in WORKLOADS}
+    rows |= {"start_up": start_up, "gradients": gradients}
+    if unknown := set(sys.argv[1:]) - set(rows):
+        sys.exit(f"Unknown benchmark {unknown.pop()!r}. Choose from: {', '.join(rows)}.")
+    print(f"JAX {jax.__version__} on {jax.default_backend()}, {rivals.CORES} cores")
+    print(f"{'':58}{'jaxlearn':>13}{'against':>13}{'ratio':>10}")
+    for name in sys.argv[1:] or rows:
+        rows[name]()
+
+
+if __name__ == "__main__":
+    main()

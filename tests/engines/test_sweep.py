@@ -1,0 +1,90 @@
+import jax
+import numpy as np
+import pytest
+import xarray
+from helpers import close, compilations
+
+import jaxlearn as jl
+from jaxlearn.gaussian import Vives
+
+
+class Plane(jl.Model):
+    x: jl.Real = jl.parameter(1.0, "(0, inf)", "")
+    y: jl.Real = jl.parameter([1.0, 2.0], "(-inf, inf)", "")
+    n: int = jl.parameter(1, jl.Integers(1), "")
+
+
+def test_axes_follow_the_arguments_and_static_parameters_may_be_swept():
+    grid = {"y[1]": [5, 6, 7], "n": [2, 1], "x": np.array([1.0, 2.0])}
+    found = jl.sweep(lambda m: m.x**m.n * m.y[1] + m.y[0], Plane(), **grid)
+    assert isinstance(found, xarray.DataArray)
+    assert found.dims == ("y[1]", "n", "x")
+    close(found, (found["y[1]"] * found.x**found.n + 1).transpose(*found.dims))
+
+
+def test_dicts_arrays_and_gradients_give_datasets():
+    found = jl.sweep(lambda m: {"sum": m.x + m.y, "x": 2 * m.x}, Plane(), x=[1, 2, 3], n=4)
+    close(found["sum"], [[2, 3], [3, 4], [4, 5]])
+    close(found["x_value"], [2, 4, 6])
+    close(jl.sweep(jax.grad(lambda m: m.x**2), Plane(), x=[1, 2, 3])["d_x"], [2, 4, 6])
+
+
+def test_one_impossible_point_in_many_is_nan_and_counted():
+    x = np.linspace(1, 2, 100_003)
+    x[77_777] = -1
+    with pytest.warns(RuntimeWarning, match=r"1 of 100,003 points failed.*x=-1"):
+        found = jl.sweep(lambda m: m.x**2, Plane(), x=x)
+    assert found.attrs["failed"] == 1
+    np.testing.assert_array_equal(found, np.where(x > 0, x**2, np.nan))
+
+
+def test_a_function_is_compiled_once_but_never_goes_stale():
+    settings = {"k": 2.0}
+
+    def function(m):
+        return settings["k"] * m.x
+
+    jl.sweep(function, Plane(), x=[1, 2])
+    with compilations() as seen:
+        close(jl.sweep(lambda m: 2.0 * m.x, Plane(y=[0, 0]), x=[3, 4]), [6, 8])
+    assert not seen
+    settings["k"] = 3.0
+    close(jl.sweep(function, Plane(), x=[1, 2]), [3, 6])
+
+
+def test_solves_get_buffers_for_the_largest_discount_and_equal_plain_calls():
+    discounts = [0.0, 0.9, 0.9995, 1 - 1e-12, 1.0]
+    with pytest.warns(RuntimeWarning, match="4 of 10"):
+        found = jl.sweep(lambda m: m.planner(3), Vives(), tau_u=[1, 5], discount=discounts)
+    assert found.weight.dims == ("tau_u", "discount", "period")
+    for discount in discounts[:2]:
+        close(
+            found.weight.sel(tau_u=5, discount=discount),
+            Vives(discount=discount).planner().weight[:3],
+        )
+    assert found.converged.sel(discount=0.9995).all()
+
+
+def test_the_progress_bar_goes_to_standard_error(capsys):
+    jl.sweep(lambda m: m.x, Plane(), x=[1, 2], progress=True)
+    printed = capsys.readouterr()
+    assert "100%" in printed.err
+    assert not printed.out
+
+
+@pytest.mark.parametrize(
+    ("grid", "words"),
+    [
+        ({}, "needs a list of values"),
+        ({"x": []}, "flat list"),
+        ({"x": [[1, 2]]}, "flat list"),
+        ({"x": ["a"]}, "needs numbers"),
+        ({"xx": [1]}, "Did you mean 'x'"),
+        ({"y": [1, 2]}, r"y\[0\]"),
+        ({"n": [1, 0]}, "n = 0"),
+        (dict.fromkeys(["x", "y[0]", "y[1]"], np.ones(10**5)), "GiB"),
+    ],
+)
+def test_bad_grids_are_refused(grid, words):
+    with pytest.raises(jl.InputError, match=words):
+        jl.sweep(lambda m: m.x, Plane(), **grid)

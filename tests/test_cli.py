@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import close
+
+import jaxlearn as jl
+from jaxlearn.cli import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        main(line.split())
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_solve_prints_the_loss_and_writes_its_files(run, tmp_path):
+    assert "25.27%" in run("solve vives tau_u=5 discount=0.95 --plot team.png --out team.nc")
+    assert (tmp_path / "team.png").read_bytes().startswith(b"\x89PNG")
+    close(jl.load("team.nc").relative_loss, 0.2526609658)
+
+
+def test_json_is_one_strict_object(run):
+    found = json.loads(run("solve Vives tau_u=inf horizon=2 --json"), parse_constant=pytest.fail)
+    assert found["planner"]["precision"] == ["inf", "inf"]
+    close([found["market"]["welfare"], found["relative_loss"]], [-2 / 3, 0])
+
+
+def test_simulate(run):
+    found = json.loads(
+        run(
+            "simulate vives --regime planner --paths 1e3 --periods 4 --seed 7 --record error --json"
+        )
+    )
+    stats = jl.monte_carlo(jl.gaussian.Vives().planner(), 1000, 4, 7, record="error")
+    close(found["error_variance"], stats.variance["error"])
+    assert "3 paths" in run(
+        "simulate vives --paths 3 --periods 4 --keep-paths --out paths.nc --plot paths.svg"
+    )
+    assert jl.load("paths.nc").belief.shape == (3, 4)
+
+
+def test_sweep(run):
+    assert "0.252661" in run(
+        "sweep vives tau_u=1:5:3 discount=0.9,0.95 --out loss.nc --plot loss.pdf"
+    )
+    close(jl.load("loss.nc").relative_loss.sel(tau_u=5, discount=0.95), 0.2526609658)
+    found = json.loads(
+        run("sweep vives zeta=0.5 tau_u=-1,5,7 discount=0.89:0.95:7 --json --plot map.png")
+    )
+    assert found["failed"] == 7
+    close(np.array(found["relative_loss"], float)[1, -1], 0.1445570131)
+    assert jl.load_model("loss.nc").tau_eps == 0.5
+
+
+def test_models(run):
+    assert "vives" in run("models")
+    assert "(0, inf]" in run("models vives")
+    assert json.loads(run("models --json"))["vives"][0]["parameter"] == "tau_theta"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("solve vivs", "Did you mean 'vives'"),
+        ("solv vives", "solv"),
+        ("solve", "MODEL"),
+        ("solve vives tauu=1", "Did you mean 'tau_u'"),
+        ("solve vives tau_u=-1", "tau_u = -1.0 is outside its domain (0, inf]"),
+        ("solve vives tau_u=nan", "tau_u = nan"),
+        ("solve vives tau_u=five", "'five'"),
+        ("solve vives tau_u=0,5", "one number"),
+        ("solve vives tau_u 5", "name=value"),
+        ("solve vives tau_u=1 tau_u=2", "twice"),
+        ("solve vives --periods 1e12", "limit"),
+        ("solve vives --out missing/x.nc", "folder"),
+        ("solve vives --plot x.doc", ".png"),
+        ("simulate vives --paths many", "--paths"),
+        ("simulate vives --regime planer", "Did you mean 'planner'"),
+        ("simulate vives --paths 1e12 --keep-paths", "GiB"),
+        ("sweep vives tau_u=5", "several values"),
+        ("sweep vives tau_u=1:2", "first:last:count"),
+        ("sweep vives tau_u=1:2:1e12", "count"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(run, capsys, line, words):
+    with pytest.raises(SystemExit) as caught:
+        run(line)
+    printed = capsys.readouterr()
+    assert (caught.value.code, printed.out, printed.err.count("\n")) == (2, "", 1)
+    assert words in printed.err
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import sys, jaxlearn.cli as c; c.main(['--help']); assert 'jax' not in sys.modules",
+        "import jaxlearn, jax; assert jax.numpy.ones(1).dtype == 'float64'",
+        "import jax, jaxlearn; assert jax.numpy.ones(1).dtype == 'float64'",
+    ],
+)
+def test_imports(code, monkeypatch):
+    monkeypatch.delenv("JAX_ENABLE_X64", raising=False)
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
