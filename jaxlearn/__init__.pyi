@@ -20,3 +20,5 @@ from .solvers.comparison import Comparison, compare
 from .solvers.problem import ControlProblem
 from .solvers.solution import Solution
 from .solvers.sweeps import sweep
+from .solvers.optimization import Optimum, optimize
+from .solvers.value_function import ValueFunction

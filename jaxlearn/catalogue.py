@@ -15,24 +15,23 @@ _FAMILIES = (gaussian,)
 
 def models() -> dict[str, type[Model]]:
     """Each built-in model under its command-line name, such as `burguet-vives`."""
-    public = ((name, getattr(family, name)) for family in _FAMILIES for name in family.__all__)
     return {
-        re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).lower(): cls
-        for name, cls in public
-        if isinstance(cls, type) and issubclass(cls, Model)
+        re.sub(r"(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower(): cls for cls in _public().values()
     }
 
 
 def find(name: str) -> type[Model]:
     """The model with this name, whatever its letter case, hyphens or family prefix."""
-
-    def letters(text: str) -> str:
-        return re.sub(r"[-_ ]", "", text.rpartition(".")[2].lower())
-
-    for known, cls in models().items():
-        if letters(known) == letters(name):
+    letters = re.sub(r"[-_ ]", "", name.rpartition(".")[2].lower())
+    for known, cls in _public().items():
+        if known.lower() == letters:
             return cls
     raise UnknownNameError("model", name, models())
+
+
+def _public() -> dict[str, type[Model]]:
+    named = ((name, getattr(family, name)) for family in _FAMILIES for name in family.__all__)
+    return {name: x for name, x in named if isinstance(x, type) and issubclass(x, Model)}
 
 
 def load_model(path: str | os.PathLike) -> Model:

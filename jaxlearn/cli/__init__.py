@@ -33,6 +33,9 @@ def _model_command(function: Callable) -> click.Command:
     return jaxlearn.command()(function)
 
 
+_times = click.option("--times", metavar="LIST", help="Dates in continuous time: 0,1,5 or 0:50:101.")
+
+
 def _count(text: str) -> int | float:
     try:
         return int(text)
@@ -52,6 +55,7 @@ def models(**arguments: Any) -> None:
 
 @_model_command
 @click.option("--periods", type=_count, metavar="N", help="How many dates to report.")
+@_times
 def solve(**arguments: Any) -> None:
     """Solve the market and the planner, and compare them."""
     from . import commands
@@ -63,6 +67,7 @@ def solve(**arguments: Any) -> None:
 @click.option("--regime", default="market", show_default=True, help="Or planner, and so on.")
 @click.option("--paths", type=_count, metavar="N", default="10000", show_default=True)
 @click.option("--periods", type=_count, metavar="N", help="Length of each path.")
+@_times
 @click.option("--seed", type=_count, metavar="N", default="0", show_default=True)
 @click.option("--record", metavar="NAMES", help="Outputs to record, separated by commas.")
 @click.option("--dtype", default="float64", show_default=True, help="Or float32.")

@@ -53,12 +53,13 @@ def solve(
     model: str,
     parameters: Sequence[str],
     periods: Any,
+    times: str | None,
     as_json: bool,
     out: str | None,
     plot: str | None,
 ) -> None:
     built = _prepare(model, out, plot).replace(**parse(parameters))
-    solutions = {name: _solve(built, name, periods) for name in _regimes(built)}
+    solutions = {name: _solve(built, name, periods, times) for name in _regimes(built)}
     compared = "planner" in solutions
     result = (
         Comparison(solutions["market"], solutions["planner"]) if compared else solutions["market"]
@@ -79,6 +80,7 @@ def simulate(
     model: str,
     parameters: Sequence[str],
     regime: str,
+    times: str | None,
     record: str | None,
     keep_paths: bool,
     as_json: bool,
@@ -91,7 +93,7 @@ def simulate(
         raise UnknownNameError("regime", regime, _regimes(built))
     names = None if record is None else [name.strip() for name in record.split(",")]
     simulator = run.simulate if keep_paths else run.monte_carlo
-    result = simulator(getattr(built, regime)(), record=names, **options)
+    result = simulator(_solve(built, regime, None, times), record=names, **options)
     if as_json:
         _print_json(storage.to_json(built) | _fields(result))
     else:
@@ -150,13 +152,12 @@ def _regimes(model: Model) -> list[str]:
     return [name for name in ("market", "second_best", "planner") if hasattr(model, name)]
 
 
-def _solve(model: Model, regime: str, periods: Any) -> Any:
-    method = getattr(model, regime)
-    if periods is None:
-        return method()
-    if "periods" not in inspect.signature(getattr(type(model), regime)).parameters:
-        raise InputError(f"{type(model).__name__} has no periods to choose; leave out --periods.")
-    return method(periods=periods)
+def _solve(model: Model, regime: str, periods: Any, times: str | None) -> Any:
+    given = {"periods": periods, "times": times and parse([f"times={times}"])["times"]}
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() - inspect.signature(getattr(type(model), regime)).parameters:
+        raise InputError(f"--{name} does not apply to {type(model).__name__}.")
+    return getattr(model, regime)(**options)
 
 
 def _welfare(model: Model) -> dict[str, Any]:

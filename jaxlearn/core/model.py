@@ -101,6 +101,14 @@ class Model(eqx.Module, metaclass=_NamesTypos):
         for field in _public_fields(self):
             if declaration := field.metadata.get("declaration"):
                 declaration.check(field.name, getattr(self, field.name))
+        with jax.ensure_compile_time_eval():
+            for condition, holds in self.constraints().items():
+                if not (is_tracer(holds) or np.all(holds)):
+                    raise InputError(f"{self!r} needs {condition}.")
+
+    def constraints(self) -> Mapping[str, Any]:
+        """Conditions that tie parameters together: each one's statement, and whether it holds."""
+        return {}
 
     def replace(self, /, **changes: Any) -> Self:
         """A checked copy. Reach inside with `**{"gain.value": 0.1, "tau_eps[0]": 2}`."""
@@ -181,15 +189,18 @@ def check(model: Model) -> None:
 
 
 def in_domain(model: Model) -> jax.Array:
-    """Whether every real parameter is in its domain; unlike `check`, this can be traced."""
-    inside = jnp.array(True)
-    for _, value, declaration in parameters(model):
-        if declaration and not declaration.domain.static:
-            inside &= jnp.all(declaration.domain.contains(value))
-    return inside
+    """Whether the domains and constraints are met; unlike `check`, this can be traced."""
+    conditions = list(model.constraints().values())
+    for field in _public_fields(model):
+        value, declaration = getattr(model, field.name), field.metadata.get("declaration")
+        if isinstance(value, Model):
+            conditions.append(in_domain(value))
+        elif declaration and not declaration.domain.static:
+            conditions.append(declaration.domain.contains(value))
+    return jnp.array([jnp.all(x) for x in conditions], bool).all()
 
 
-def with_fields(model: Any, **values: Any) -> Any:
+def with_fields(model: Any, /, **values: Any) -> Any:
     """A copy of a module with fields set as given, static ones too, and nothing checked."""
     changed = copy.copy(model)
     for name, value in values.items():

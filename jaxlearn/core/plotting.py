@@ -37,6 +37,7 @@ class Curve:
 class Panel:
     x_label: str
     x: Any
+    """None for a bar chart, in which each curve is one number."""
     curves: Sequence[Curve]
 
 
@@ -93,6 +94,11 @@ def _new_axes(count: int) -> "list[Axes]":
 def _draw_panel(axes: "Axes", panel: Panel) -> None:
     from matplotlib.ticker import MaxNLocator
 
+    if panel.x is None:
+        names, heights = zip(*((label(c.name), float(c.values)) for c in panel.curves), strict=True)
+        axes.bar_label(axes.bar(names, heights, width=0.6, color=_COLOURS), fmt="%.4g")
+        axes.margins(y=0.1)
+        return
     x = np.asarray(panel.x)
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
     marker = "o" if len(x) <= 12 else None

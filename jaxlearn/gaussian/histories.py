@@ -67,6 +67,8 @@ LABELS = {
     "weight": "Weight on own signal, $a_t$",
     "precision": r"Public precision, $\tau_t$",
     "loss": "Period loss, $L_t$",
+    "purchase": "Precision bought, $g_t$",
+    "private_precision": r"Private precision, $\gamma_t$",
     "subsidy": "Subsidy rate, $k_t$",
     "error": r"Public error, $\theta - m_t$",
     "belief": "Public mean, $m_t$",

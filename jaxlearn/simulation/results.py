@@ -30,7 +30,10 @@ class Run(Result):
     """The date of each period, in a model in continuous time."""
 
     def coordinates(self) -> dict[str, Any]:
-        return {"period": np.arange(self.periods)}
+        if self.times is None:
+            return {"period": np.arange(self.periods)}
+        times = np.asarray(self.times).reshape(-1, self.times.shape[-1])[0, : self.periods]
+        return {"period": np.arange(self.periods), "time": ("period", times)}
 
     def settings(self) -> dict[str, Any]:
         about = {"seed": np.asarray(self.seed)[()], "paths": self.paths, "periods": self.periods}

@@ -22,14 +22,16 @@ class Dynamics(eqx.Module):
     """A `ControlProblem` whose leaves are all arrays, and whose states and controls are vectors."""
 
     packed: Packed["ControlProblem"]
+    start: State
     state_shape: tuple[int, ...] = eqx.field(static=True)
     control_shape: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(self, packed: Packed["ControlProblem"]) -> None:
         model = packed.unpack()
-        state = jax.eval_shape(lambda: jnp.asarray(model.initial_state(), float))
+        state = jnp.asarray(model.initial_state(), float)
         control = jax.eval_shape(lambda x: jnp.asarray(model.private_choice(x), float), state)
-        self.packed, self.state_shape, self.control_shape = packed, state.shape, control.shape
+        self.packed, self.start = packed, state.ravel()
+        self.state_shape, self.control_shape = state.shape, control.shape
 
     @property
     def model(self) -> "ControlProblem":
@@ -38,9 +40,6 @@ class Dynamics(eqx.Module):
     @property
     def discount(self) -> jax.Array:
         return jnp.asarray(self.model.discount, float)
-
-    def initial_state(self) -> State:
-        return jnp.asarray(self.model.initial_state(), float).ravel()
 
     def private_choice(self, state: State) -> Control:
         return jnp.asarray(

@@ -77,7 +77,7 @@ class System(eqx.Module):
 
         slopes, moved = self.each_date(at, unknowns)
         by_state, by_free = jnp.split(slopes, [moved.shape[1]], 1)
-        arrived = jnp.vstack([self.dynamics.initial_state(), moved[:-1]])
+        arrived = jnp.vstack([self.dynamics.start, moved[:-1]])
         return Unknowns(
             self.masked(by_state) - unknowns.costates,
             self.masked(jnp.where(self.sides == 0, by_free, -unknowns.free), fill=-unknowns.free),
@@ -89,7 +89,7 @@ class System(eqx.Module):
         payoffs, moved = self.each_date(lambda stage, point, _: stage(point), unknowns)
         gaps = self.masked(moved - jnp.roll(unknowns.states, -1, 0), 1)
         flows = payoffs[:, None] + (self.prices(unknowns) * gaps).sum(1, keepdims=True)
-        start = unknowns.costates[0] @ (self.dynamics.initial_state() - unknowns.states[0])
+        start = unknowns.costates[0] @ (self.dynamics.start - unknowns.states[0])
         return start + _polynomial(self.masked(flows)[:, 0], self.dynamics.discount)
 
 

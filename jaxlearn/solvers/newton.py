@@ -97,11 +97,8 @@ def _best_move(
 ) -> tuple[Affine, jax.Array, jax.Array]:
     """A projected Newton step, the curvature that active bounds add, and its relative size."""
     n = len(state)
-    slope, cross, curvature = (
-        objective.slope[n:],
-        objective.curvature[n:, :n],
-        objective.curvature[n:, n:],
-    )
+    slope = objective.slope[n:]
+    cross, curvature = objective.curvature[n:, :n], objective.curvature[n:, n:]
     steepness = abs((curvature * jnp.eye(len(control))).sum(1))
 
     def bound(state: State) -> Control:
@@ -119,7 +116,11 @@ def _best_move(
     steps, concave = solve_definite(free_block, pulls)
     move = Affine(jnp.where(held, gap, steps[:, 0]), follow + jnp.where(concave, steps[:, 1:], 0))
 
-    scale = abs(control) + abs(move.feedback) @ abs(state) + jnp.where(held, 1e-300, _NEAR_ZERO)
+    # Near a bound at zero the payoff may be singular, so there a tiny control is still judged
+    # relative to its own size. Elsewhere it may merely be crossing zero.
+    lower, upper = dynamics.bounds(state)
+    floor = jnp.where((lower == 0) | (upper == 0), 1e-300, _NEAR_ZERO)
+    scale = abs(control) + abs(move.feedback) @ abs(state) + floor
     size = jnp.where(concave, abs(move.shift), scale)
     return move, bend, (size / (scale + size)).max()
 
@@ -132,12 +133,11 @@ def _line_search(
     Welfare from date 0 cannot see a mistake at a late date, which it discounts to nothing. So the
     dates that are already settled wait, and welfare is measured from the first that is not.
     """
-    initial = lanes.each_lane(Dynamics.initial_state)(dynamics)
     zero = jnp.zeros_like(review.residual)
 
     def attempt(loop: tuple) -> tuple:
         path, size, _ = loop
-        constants, carry = (dynamics, size, review.unsettled), (initial, zero + 1, zero, zero)
+        constants, carry = (dynamics, size, review.unsettled), (dynamics.start, zero + 1, zero, zero)
         (_, _, value, magnitude), path = lanes.scan(
             _forward_step, constants, carry, length, read=plan, write=path
         )

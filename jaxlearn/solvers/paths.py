@@ -25,6 +25,7 @@ class Status(enum.IntEnum):
     NOT_FINITE = enum.auto()
     OUT_OF_BOUNDS = enum.auto()
     NOT_OPTIMAL = enum.auto()
+    NOT_GLOBAL = enum.auto()
 
 
 class Sizes(NamedTuple):
@@ -71,8 +72,7 @@ def find_path(
 def _search(
     dynamics: Dynamics, rule: Rule, length: jax.Array, optimise: bool, sizes: Sizes
 ) -> Path:
-    initial = lanes.each_lane(Dynamics.initial_state)(dynamics)
-    zero, (n, count) = jnp.zeros(length.shape), initial.shape
+    zero, (n, count) = jnp.zeros(length.shape), dynamics.start.shape
 
     def follow_step(constants: tuple, state: State, _: tuple, t: jax.Array) -> tuple[State, tuple]:
         dynamics, rule = constants
@@ -82,7 +82,7 @@ def _search(
 
     def attempt(loop: tuple) -> tuple:
         rows, length, *_ = loop
-        _, rows = lanes.scan(follow_step, (dynamics, rule), initial, length, write=rows)
+        _, rows = lanes.scan(follow_step, (dynamics, rule), dynamics.start, length, write=rows)
         error = zero
         if optimise:
             rows, error = newton.improve(dynamics, rows, length, sizes.periods)

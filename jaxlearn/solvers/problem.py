@@ -1,9 +1,7 @@
 """`ControlProblem`: state a model in five methods, and get its market and its planner."""
 
 import abc
-import functools
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -14,30 +12,17 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from ..core.errors import ConvergenceError, InputError, LimitError, whole_number
-from ..core.model import Model, check, in_domain, with_fields
-from ..core.tracing import Packed, Staged, is_tracer, nan_unless
-from . import implicit
+from ..core.errors import InputError, require_memory
+from ..core.model import Model, check, with_fields
+from ..core.tracing import Staged, is_tracer
+from . import driver
 from .comparison import Comparison, compare
-from .dynamics import Dynamics, Feedback, PrivateChoice, Rule, Schedule
-from .paths import Path, Sizes, Status, find_path, tail
-from .solution import GENERIC_OUTPUTS, Solution
+from .dynamics import Feedback, PrivateChoice, Rule, Schedule
+from .paths import Status, tail
+from .solution import Solution
+from .value_function import ValueFunction
 
-DEFAULT_PERIODS = 100
-MAX_PERIODS = 2**24
 _TRACED_DISCOUNT = 0.999  # what the buffers allow for when the discount is not known yet
-_FEWEST_ROWS = 1024
-_GROWTH_ALLOWANCE = 64  # how far a plain call lengthens the buffers for payoffs that grow
-
-_ADVICE = {
-    Status.OUTSIDE_DOMAIN: "a parameter is outside its domain",
-    Status.TAIL_TOO_LONG: "the dates after the first {rows:,} still matter. Raise max_periods, "
-    "or check that discounted payoffs shrink",
-    Status.NOT_FINITE: "a payoff is not finite. Check payoff and transition within the bounds",
-    Status.OUT_OF_BOUNDS: "a control is outside bounds(state)",
-    Status.NOT_OPTIMAL: "Newton's method stopped with residual {residual:.1e}. Check that payoff "
-    "and transition are smooth within the bounds and that an optimum exists; tighter bounds help",
-}
 
 
 class ControlProblem(Model):
@@ -87,8 +72,28 @@ class ControlProblem(Model):
         return _solve(self, PrivateChoice(), "market", periods, max_periods)
 
     def planner(self, periods: int | None = None, *, max_periods: int | None = None) -> Solution:
-        """The path that maximises welfare."""
-        return _solve(self, PrivateChoice(), "planner", periods, max_periods)
+        """The path that maximises welfare; its `optimality` says whether that is certain globally.
+
+        With a scalar state, a Bellman stage picks the basin unless the model is `convex`.
+        """
+        return _solve(self, None, "planner", periods, max_periods)
+
+    def value_function(self, states: ArrayLike, *, max_periods: int | None = None) -> ValueFunction:
+        """The planner's value and policy at each of some scalar states, as exact as `planner`."""
+        check(self)
+        starts = jnp.atleast_1d(jnp.asarray(states, float))
+        if jnp.size(self.initial_state()) != 1 or starts.ndim != 1 or not starts.size:
+            raise InputError("value_function needs a scalar state and a flat list of its values.")
+        sizes = driver.sizes_for(self, _known_discount(self), 1, max_periods)
+        size = len(starts) * 8 * (4 * sizes.rows + 8192)
+        require_memory(size, f"A value function at {len(starts):,} states", "Use fewer states.")
+        found, _ = driver.solve(
+            _without_sizes(self), None, sizes, may_grow=not max_periods, what="planner", starts=starts
+        )
+        policy, moved = (found.outputs[name][:, 0] for name in ("control", "state"))
+        labels = starts if is_tracer(states) else np.atleast_1d(np.asarray(states, float))
+        converged = found.status == Status.CONVERGED
+        return ValueFunction(self, labels, found.welfare, policy, moved, converged, found.residual)
 
     def evaluate(
         self,
@@ -107,10 +112,10 @@ class ControlProblem(Model):
             rule = Feedback(Staged(controls, jnp.asarray(self.initial_state(), float)))
         elif (given := jnp.asarray(controls, float)).ndim == 0:
             rule = Feedback(Staged(lambda _: given, jnp.asarray(self.initial_state(), float)))
-        elif 0 < len(given) <= (_horizon(self) or math.inf):
+        elif 0 < len(given) <= (driver.horizon_of(self) or math.inf):
             rule, periods = Schedule(given), len(given) if periods is None else periods
         else:
-            horizon = _horizon(self) or "infinite"
+            horizon = driver.horizon_of(self) or "infinite"
             raise InputError(f"controls has {len(given)} rows, and the horizon is {horizon}.")
         return _solve(self, rule, "policy", periods, max_periods)
 
@@ -125,7 +130,7 @@ class ControlProblem(Model):
     def ready_for(self, values: Mapping[str, np.ndarray]) -> Self:
         discounts = np.ravel(values.get("discount", []))
         discounts = discounts[(discounts >= 0) & (discounts < 1)]
-        discounts = discounts[tail(discounts, np) < MAX_PERIODS / 2]
+        discounts = discounts[tail(discounts, np) < driver.MAX_PERIODS / 2]
         return (
             with_fields(self, _largest_discount=float(discounts.max())) if discounts.size else self
         )
@@ -137,96 +142,27 @@ class ControlProblem(Model):
         return changed
 
 
-def _horizon(model: ControlProblem) -> int | None:
-    horizon = getattr(model, "horizon", None)
-    return None if horizon is None else whole_number("horizon", horizon)
-
-
 def _known_discount(model: ControlProblem) -> float:
     discount = lax.stop_gradient(model.discount) if is_tracer(model.discount) else model.discount
-    return model._largest_discount if is_tracer(discount) else float(discount)
+    if not is_tracer(discount):
+        return float(discount)
+    # A problem that wraps another shares its discount, and so what is known about that.
+    inner = (x for x in vars(model).values() if isinstance(x, ControlProblem))
+    return next(inner, model)._largest_discount
 
 
-def _sizes(model: ControlProblem, periods: int | None, max_periods: int | None) -> Sizes:
-    horizon = _horizon(model)
-    periods = whole_number("periods", horizon or DEFAULT_PERIODS if periods is None else periods)
-    if horizon is not None:
-        if periods > horizon:
-            raise InputError(f"periods = {periods} is more than the horizon, {horizon}.")
-        rows = horizon
-    elif max_periods is not None:
-        rows = whole_number("max_periods", max_periods, least=periods)
-    else:
-        discount = _known_discount(model)
-        if not 0 <= discount < 1:
-            raise InputError(
-                f"discount = {discount} must be in [0, 1) when the horizon is infinite."
-            )
-        rows = max(2 ** math.ceil(math.log2(periods + tail(discount, np))), _FEWEST_ROWS)
-    if rows > MAX_PERIODS:
-        raise LimitError(
-            f"This solve needs {rows:,} periods (about {rows * 64 / 2**30:,.0f} GiB), and the "
-            f"limit is {MAX_PERIODS:,}. Use fewer periods, a shorter horizon or a lower discount."
-        )
-    return Sizes(periods, rows, horizon is not None)
+def _without_sizes(model: Any) -> Any:
+    """The model as it is compiled, so that one copy serves every discount that fits a buffer."""
+    inner = {k: _without_sizes(x) for k, x in vars(model).items() if isinstance(x, ControlProblem)}
+    return with_fields(model, _largest_discount=_TRACED_DISCOUNT, **inner)
 
 
 def _solve(
-    model: ControlProblem, rule: Rule, regime: str, periods: int | None, max_periods: int | None
+    model: ControlProblem, rule: Rule | None, regime: str, periods: int | None, max_periods: int | None
 ) -> Solution:
-    if not any(map(is_tracer, jax.tree.leaves(model))):
-        check(model)
-    sizes = _sizes(model, periods, max_periods)
-    most_rows = sizes.rows if max_periods else min(sizes.rows * _GROWTH_ALLOWANCE, MAX_PERIODS)
-    packed = Packed(with_fields(model, _largest_discount=_TRACED_DISCOUNT))  # one compiled copy
-    while True:
-        outputs, welfare, residual, status = _run(packed, rule, regime == "planner", sizes)
-        if is_tracer(status) or (code := Status(int(status))) == Status.CONVERGED:
-            break
-        if code != Status.TAIL_TOO_LONG or 8 * sizes.rows > most_rows:
-            advice = _ADVICE[code].format(rows=sizes.rows, residual=float(residual))
-            error = (
-                InputError
-                if code in (Status.OUT_OF_BOUNDS, Status.OUTSIDE_DOMAIN)
-                else ConvergenceError
-            )
-            raise error(f"The {regime} of {model!r} failed: {advice}.")
-        sizes = sizes._replace(rows=8 * sizes.rows)
-    optimality = ("global" if model.convex else "local") if regime == "planner" else None
-    return Solution(
-        model, outputs, welfare, status == Status.CONVERGED, residual, regime, optimality
-    )
-
-
-@functools.partial(jax.jit, static_argnames=("optimise", "sizes"))
-def _run(packed: Packed[ControlProblem], rule: Rule, optimise: bool, sizes: Sizes) -> tuple:
-    dynamics = Dynamics(packed)
-    path = find_path(
-        *lax.stop_gradient((dynamics, rule)), in_domain(dynamics.model), optimise, sizes
-    )
-    # Recomputing this part is cheaper than handing its many small arrays to a backward pass.
-    outputs, welfare = jax.checkpoint(_report, static_argnums=(3, 4))(
-        dynamics, rule, path, optimise, sizes.periods
-    )
-    return outputs, welfare, jnp.where(path.length > 0, path.residual, jnp.nan), path.status
-
-
-def _report(dynamics: Dynamics, rule: Rule, path: Path, optimise: bool, periods: int) -> tuple:
-    """The differentiable outputs and welfare along a path."""
-    ok = path.status == Status.CONVERGED
-    # Marking the inputs too makes a failure NaN in reverse mode, where masks would hide it.
-    dynamics, rule = nan_unless(ok, (dynamics, rule))
-    system, unknowns, welfare = implicit.differentiable(dynamics, None if optimise else rule, path)
-
-    def at_date(state: jax.Array, control: jax.Array, price: jax.Array) -> OrderedDict:
-        model, shaped = dynamics.model, dynamics.shaped(state, control)
-        own = {name: jnp.asarray(x, float) for name, x in model.outputs(*shaped).items()}
-        for name in own.keys() & {*Solution.__dataclass_fields__, *dir(Solution), "period"}:
-            raise InputError(f"{type(model).__name__}: the output name {name!r} is reserved.")
-        moved = dynamics.transition(state, control).reshape(dynamics.state_shape)
-        generic = moved, shaped[1], dynamics.payoff(state, control), price.reshape(moved.shape)
-        return OrderedDict(own | dict(zip(GENERIC_OUTPUTS, generic, strict=True)) | own)
-
-    states, prices = unknowns.states[:periods], system.prices(unknowns)[:periods]
-    outputs = jax.vmap(at_date)(states, system.controls(unknowns, periods), prices)
-    return nan_unless(ok, (outputs, welfare))
+    check(model)
+    sizes = driver.sizes_for(model, _known_discount(model), periods, max_periods)
+    found, is_global = driver.solve(_without_sizes(model), rule, sizes, may_grow=not max_periods, what=regime)
+    optimality = None if rule else "global" if is_global else "local"
+    converged = found.status == Status.CONVERGED
+    return Solution(model, found.outputs, found.welfare, converged, found.residual, regime, optimality)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.model import Model
+from ..core.model import Model, with_fields
 from ..core.plotting import Curve, Panel
 from ..core.results import NamedOutputs, Result, Variable, entry_axes, path_table
 from ..core.tables import Table
@@ -41,6 +41,8 @@ class Solution(Result, NamedOutputs):
 
     def as_process(self, periods: int | None) -> Any:
         """The random histories along this solution, extended if it has too few periods."""
+        if self.static:
+            raise InputError(f"{type(self.model).__name__} has no dates, so it has no histories.")
         if not hasattr(self.model, "histories"):
             raise InputError(
                 f"{type(self.model).__name__} has nothing random to simulate. "
@@ -54,6 +56,10 @@ class Solution(Result, NamedOutputs):
                 f"This solution has {rows} periods; solve for {periods} to simulate them."
             )
         return getattr(self.model, self.regime)(periods=periods).as_process(periods)
+
+    def restated(self, model: Model, regime: str) -> "Solution":
+        """This solution of an auxiliary problem, as the regime of the model that posed it."""
+        return with_fields(self, model=model, regime=regime)
 
     def dates(self) -> Any:
         if self.times is not None:
@@ -98,7 +104,7 @@ class Solution(Result, NamedOutputs):
     def panels(self) -> dict[str, Panel]:
         if self.static:
             return {
-                name: Panel("", [""], [Curve(self.regime, np.asarray(x)[None])])
+                name: Panel("Regime", None, [Curve(self.regime, x)])
                 for name, x in self.outputs.items()
             }
         return {

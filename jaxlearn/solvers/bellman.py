@@ -1,0 +1,268 @@
+"""The global stage: solve the Bellman equation of a problem with a scalar state on a grid.
+
+Its policy is only approximate, but it leads into the right basin, where Newton's method on the
+path finishes the job. Nothing here is differentiated.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..core.kernels import one_kernel
+from ..core.sharing import stored
+from . import grids
+from .dynamics import Control, Dynamics, Rule, State
+from .grids import NODES, Coefficients, StateGrid
+
+MAX_DATED_HORIZON = 4096
+"""A longer finite horizon would need too many value functions."""
+
+_INFEASIBLE = -1e200  # stands for a payoff that is not a number; finite, so that it interpolates
+_SETTLED = 1e-8
+_MAX_IMPROVEMENTS = 30
+_MAX_SWEEPS = 40
+_PEAKS = 3
+_REFINEMENTS = 3
+_AGREEMENT = 1e-3
+
+
+class Greedy(Rule):
+    """The policy of a value function. Tables have a row per date, or one row for all dates."""
+
+    grid: StateGrid
+    ahead: Float[Array, "date node 3"]
+    """The value of the state that each date leaves behind."""
+    choices: Float[Array, "date node control"]
+    values: Coefficients
+    """The value of starting date 0 at each state."""
+
+    def __call__(self, dynamics: Dynamics, state: State, t: jax.Array) -> Control:
+        # Averaging two nodes' controls would be wrong across a jump, so try each at this state.
+        date, (node, _) = jnp.minimum(t, len(self.ahead) - 1), grids.cell(self.grid.position(state))
+
+        def worth(control: Control) -> jax.Array:
+            payoff, position = _outcome(dynamics, self.grid, state, control)
+            at, fraction = grids.cell(position)
+            return payoff + dynamics.discount * grids.interpolate(self.ahead[date, at], fraction)
+
+        control = _private(dynamics, state)
+        best = worth(control)
+        for neighbour in (node, node + 1):
+            other = grids.control_at(dynamics, state, self.choices[date, neighbour])
+            value = worth(other)
+            better = value > best + 1e-13 * abs(best)
+            control, best = jnp.where(better, other, control), jnp.where(better, value, best)
+        return control
+
+    def least_welfare(self, start: State) -> jax.Array:
+        """A path from `start` with less welfare than this cannot be the optimum."""
+        node, fraction = grids.cell(self.grid.position(start))
+        value = grids.interpolate(self.values[node], fraction)
+        nearby = self.values[jnp.clip(node + jnp.arange(-8, 9), 0, NODES - 2), 0]
+        return value - _AGREEMENT * (abs(value) + 10 * jnp.ptp(nearby))
+
+
+class _Choice(NamedTuple):
+    """The best that was found at one node, or at each."""
+
+    coordinate: jax.Array
+    value: jax.Array
+    payoff: jax.Array
+    position: jax.Array
+
+
+def applies(dynamics: Dynamics, horizon: int | None) -> bool:
+    states, controls = math.prod(dynamics.state_shape), math.prod(dynamics.control_shape)
+    return states == 1 and controls in grids.CANDIDATES_PER_AXIS and (horizon or 0) <= MAX_DATED_HORIZON
+
+
+def solve(dynamics: Dynamics, starts: jax.Array, horizon: int | None) -> Greedy:
+    """The optimal policy, on a grid that serves paths from any of the states `starts`."""
+    # One problem fills the processor's vectors, so a batch goes one at a time, in bounded memory.
+    return jax.custom_batching.sequential_vmap(partial(_solve, horizon=horizon))(dynamics, starts)
+
+
+def _solve(dynamics: Dynamics, starts: jax.Array, horizon: int | None) -> Greedy:
+    dates = jnp.asarray(horizon or jnp.clip(12 / (1 - dynamics.discount), 16, 2**15), int)
+    grid = StateGrid.covering(dynamics, starts, dates)
+    if horizon:
+        return _backward_induction(dynamics, grid, horizon)
+
+    # When a path comes to rest by small steps, its local optima differ in how many it takes.
+    # Telling those apart needs a second pass with finer nodes where it stops.
+    def one_pass(loop: tuple) -> tuple:
+        _, grid, _, count = loop
+        rule, moves = _policy_iteration(dynamics, grid)
+        position = lax.fori_loop(
+            0, dates, lambda _, at: at + _between(moves, at), grid.position(starts[:1])
+        )
+        node, _ = grids.cell(position)
+        nearby = abs(moves[jnp.clip(node + jnp.arange(-8, 9), 0, NODES - 1)])
+        stops = (nearby.max() > 4 * nearby.min()) & (nearby.max() > 1e-3) & (node < NODES - 9)
+        return rule, grid.zoomed(grid.states()[node]), stops & (count == 0), count + 1
+
+    ahead = jnp.zeros((1, NODES - 1, 3))
+    blank = Greedy(grid, ahead, jnp.zeros((1, NODES, math.prod(dynamics.control_shape))), ahead[0])
+    return lax.while_loop(lambda loop: loop[2], one_pass, (blank, grid, True, 0))[0]
+
+
+def _between(at_nodes: jax.Array, position: jax.Array) -> jax.Array:
+    node, fraction = grids.cell(position)
+    return (1 - fraction) * at_nodes[node] + fraction * at_nodes[node + 1]
+
+
+def _backward_induction(dynamics: Dynamics, grid: StateGrid, horizon: int) -> Greedy:
+    improve, private = _improver(dynamics, grid)
+
+    def one_date(later: _Choice, _: None) -> tuple[_Choice, tuple]:
+        ahead = grids.fit(later.value)
+        now = improve(ahead, later.coordinate)
+        return now, (ahead, now.coordinate)
+
+    first, (ahead, choices) = lax.scan(one_date, private, length=horizon, reverse=True)
+    return Greedy(grid, ahead, choices, grids.fit(first.value))
+
+
+def _policy_iteration(dynamics: Dynamics, grid: StateGrid) -> tuple[Greedy, jax.Array]:
+    """Howard's method, from the market's policy; also how many nodes the state moves from each."""
+    improve, private = _improver(dynamics, grid)
+
+    def iterate(loop: tuple) -> tuple:
+        policy, _, count = loop
+        values = _evaluate(dynamics.discount, policy)
+        better = improve(grids.fit(values), policy.coordinate)
+        return better, _has_moved(values, better.value), count + 1
+
+    policy, _, _ = lax.while_loop(
+        lambda loop: loop[1] & (loop[2] < _MAX_IMPROVEMENTS), iterate, (private, True, 0)
+    )
+    values = grids.fit(policy.value)
+    rule = Greedy(grid, values[None], policy.coordinate[None], values)
+    return rule, policy.position - jnp.arange(NODES)
+
+
+def _improver(dynamics: Dynamics, grid: StateGrid) -> tuple:
+    """A function from the value ahead to the best choice at each node; and the private choices."""
+    controls = math.prod(dynamics.control_shape)
+    shape = (grids.CANDIDATES_PER_AXIS[controls],) * controls
+    coordinates, gaps = map(jnp.asarray, grids.candidates(controls, shape[0]))
+    states = grid.states()
+
+    def outcome(state: State, coordinate: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return _outcome(dynamics, grid, state, grids.control_at(dynamics, state, coordinate))
+
+    table = jax.vmap(jax.vmap(outcome, (0, None)), (None, 0))(states, coordinates)
+    private = jax.vmap(lambda x: _outcome(dynamics, grid, x, _private(dynamics, x)))(states)
+
+    def improve(ahead: Coefficients, incumbent: jax.Array) -> _Choice:
+        def worth(payoff: jax.Array, position: jax.Array) -> jax.Array:
+            node, fraction = grids.cell(position)
+            parabola = [ahead[:, i].at[node].get(mode="promise_in_bounds") for i in range(3)]
+            return payoff + dynamics.discount * grids.interpolate(parabola, fraction)
+
+        def tried(coordinate: jax.Array) -> _Choice:
+            found = jax.vmap(jax.vmap(outcome), (None, 0))(states, coordinate)
+            return _Choice(coordinate, worth(*found), *found)
+
+        # A coarse grid can rank two peaks wrongly, so each is climbed before they are compared.
+        peaks = _peaks(worth(*table), shape)
+        starts = jnp.concatenate([incumbent[None], coordinates[peaks]])
+        steps = jnp.concatenate([gaps[peaks[:1]] / 4, gaps[peaks]])
+        climbed = _climb(tried, starts, steps)
+        best = jax.tree.map(lambda x: x[climbed.value.argmax(0), jnp.arange(NODES)], climbed)
+        return _better(best, _Choice(best.coordinate, worth(*private), *private))
+
+    return improve, _Choice(jnp.zeros((NODES, controls)), jnp.zeros(NODES), *private)
+
+
+def _peaks(values: Float[Array, "candidate node"], shape: tuple[int, ...]) -> jax.Array:
+    """At each node, the best candidate and the next best that stand above their neighbours."""
+    grid = values.reshape(*shape, NODES)
+    is_peak = jnp.ones(grid.shape, bool)
+    for axis, size in enumerate(shape):
+        widths = [(int(i == axis),) * 2 for i in range(grid.ndim)]
+        padded = jnp.pad(grid, widths, constant_values=-jnp.inf)
+        for offset in (0, 2):
+            neighbour = lax.slice_in_dim(padded, offset, offset + size, axis=axis)
+            is_peak &= grid - neighbour > 1e-12 * abs(grid)
+    others, found = jnp.where(is_peak.reshape(values.shape), values, -jnp.inf), [values.argmax(0)]
+    while len(found) < _PEAKS:
+        others = jnp.where(jnp.arange(len(values))[:, None] == found[-1], -jnp.inf, others)
+        found.append(others.argmax(0))
+    return jnp.stack(found)
+
+
+def _climb(tried: Callable, starts: jax.Array, steps: jax.Array) -> _Choice:
+    """Step to the top of a parabola along each axis in turn, at shrinking spacings."""
+    controls = starts.shape[-1]
+
+    def refine(turn: jax.Array, best: _Choice) -> _Choice:
+        step = steps * (jnp.arange(controls) == turn % controls) / 4 ** (turn // controls)
+        low, high = tried(best.coordinate - step), tried(best.coordinate + step)
+        bend = 2 * best.value - low.value - high.value
+        top = jnp.where(bend > 0, (high.value - low.value) / (2 * bend), 0).clip(-2, 2)
+        return _better(_better(best, tried(best.coordinate + top[..., None] * step)), _better(low, high))
+
+    return lax.fori_loop(0, _REFINEMENTS * controls, refine, tried(starts))
+
+
+def _better(first: _Choice, second: _Choice) -> _Choice:
+    wins = second.value > first.value
+    coordinate = jnp.where(wins[..., None], second.coordinate, first.coordinate)
+    return _Choice(coordinate, *map(partial(jnp.where, wins), second[1:], first[1:]))
+
+
+def _evaluate(discount: jax.Array, policy: _Choice) -> jax.Array:
+    """The value of keeping to a policy, by Gauss-Seidel sweeps down the grid and back up.
+
+    A sweep against the state's motion solves the equations at once, however patient the planner.
+    """
+    node, fraction = grids.cell(policy.position)
+    successors = jnp.stack([node, node + 1])
+    weights = discount * jnp.stack([1 - fraction, fraction])
+    stays = successors == jnp.arange(NODES)
+    scale = 1 / (1 - jnp.where(stays, weights, 0).sum(0))
+    weights = jnp.where(stays, 0, weights) * scale
+
+    def sweep(loop: tuple) -> tuple:
+        values, _, count = loop
+        bend = fraction * (1 - fraction) / 2 * grids.fit(values)[node, 2]
+        flows = (policy.payoff - discount * bend) * scale
+        updated = one_kernel(_down_and_up)(jnp.array(2 * NODES), values, flows, node, weights)
+        return updated, _has_moved(values, updated), count + 1
+
+    return lax.while_loop(
+        lambda loop: loop[1] & (loop[2] < _MAX_SWEEPS), sweep, (policy.value, True, 0)
+    )[0]
+
+
+def _down_and_up(
+    count: jax.Array, values: jax.Array, flows: jax.Array, node: jax.Array, weights: jax.Array
+) -> jax.Array:
+    def update(turn: jax.Array, values: jax.Array) -> jax.Array:
+        i = jnp.where(turn < NODES, NODES - 1 - turn, turn - NODES)
+        value = flows[i] + weights[0, i] * values[node[i]] + weights[1, i] * values[node[i] + 1]
+        return lax.dynamic_update_index_in_dim(values, stored(value), i, 0)
+
+    return lax.fori_loop(0, count, update, values)
+
+
+def _has_moved(old: jax.Array, new: jax.Array) -> jax.Array:
+    return (abs(new - old) > _SETTLED * (abs(new) + abs(new[NODES // 2]))).any()
+
+
+def _outcome(dynamics: Dynamics, grid: StateGrid, state: State, control: Control) -> tuple:
+    """The payoff of a control, and the position on the grid that it leads to."""
+    payoff, position = dynamics.payoff(state, control), grid.position(dynamics.transition(state, control))
+    feasible = (abs(payoff) < -_INFEASIBLE) & ~jnp.isnan(position)
+    return jnp.where(feasible, payoff, _INFEASIBLE), jnp.where(feasible, position, 0)
+
+
+def _private(dynamics: Dynamics, state: State) -> Control:
+    return jnp.clip(dynamics.private_choice(state), *dynamics.bounds(state))
