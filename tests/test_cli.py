@@ -7,6 +7,7 @@ import pytest
 from helpers import close
 
 import jaxlearn as jl
+from jaxlearn import catalogue
 from jaxlearn.cli import main
 
 
@@ -85,6 +86,8 @@ def test_models(run):
         ("simulate vives --paths many", "--paths"),
         ("simulate vives --regime planer", "Did you mean 'planner'"),
         ("simulate vives --paths 1e12 --keep-paths", "GiB"),
+        ("solve vives --times 1", "--times does not apply"),
+        ("simulate bru-vives", "no dates"),
         ("sweep vives tau_u=5", "several values"),
         ("sweep vives tau_u=1:2", "first:last:count"),
         ("sweep vives tau_u=1:2:1e12", "count"),
@@ -109,3 +112,20 @@ def test_bad_input_gets_one_line_and_status_2(run, capsys, line, words):
 def test_imports(code, monkeypatch):
     monkeypatch.delenv("JAX_ENABLE_X64", raising=False)
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("name", [name for name in catalogue.models() if name != "vives"])
+def test_every_model_solves_sweeps_plots_and_reloads(run, name):
+    found = json.loads(run(f"solve {name} --json --out both.nc --plot both.png"))
+    model = jl.load_model("both.nc")
+    assert found["market"]["converged"]
+    assert found["relative_loss"] > 0
+    swept = json.loads(run(f"sweep {name} tau_theta={float(model.tau_theta)},2 --json"))
+    close(swept["relative_loss"][0], found["relative_loss"])
+    if hasattr(model, "histories"):
+        assert "5 paths of the planner" in run(f"simulate {name} --regime planner --paths 5 --periods 3")
+
+
+def test_other_spellings_and_options(run):
+    close(json.loads(run("solve Amador-Weil --times 0,10 --json"))["market"]["precision"], [1, 1.780218559])
+    assert "Second best: the global optimum" in run("solve burguet_vives")

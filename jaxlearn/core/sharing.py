@@ -56,7 +56,7 @@ def share(function: Callable) -> Callable:
             found = step.primitive.bind(*map(read, step.invars), **settings)
             found = found if step.primitive.multiple_results else [found]
             for name, value in zip(step.outvars, found, strict=True):
-                values[name] = stored(value) if name in kept else value
+                values[name] = stored(value) if name in kept and on_cpu() else value
         return jax.tree.unflatten(
             jax.tree.structure(shapes), [jnp.asarray(read(x)) for x in outputs]
         )
@@ -67,8 +67,6 @@ def share(function: Callable) -> Callable:
 @jax.custom_jvp
 def stored(x: jax.Array) -> jax.Array:
     """`x / 1`, with a 1 that XLA cannot recognise but LLVM can, so that no division is run."""
-    if not on_cpu():
-        return x
     if x.dtype == bool:
         return stored(x.astype(int)) != 0
     bits = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")

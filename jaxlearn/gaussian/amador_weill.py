@@ -182,13 +182,13 @@ def _stretch(model: AmadorWeill, most: jax.Array) -> tuple[Callable, jax.Array]:
 
 
 def _market_exposure(model: AmadorWeill, t: jax.Array) -> jax.Array:
-    n_at, last = _stretch(model, t + 1e-300)
-    # Time is nearly a power of n, so Newton's method is quick on logarithms.
-    shift = jax.lax.stop_gradient(t) + 1e-100
-    return n_at(increasing_root(lambda x: jnp.log1p((model.market_time(n_at(x)) - t) / shift * (1 - 1e-9)), 0.0, last))
+    n_at, last = _stretch(model, t + 1)
+    first_weight = model.tau_eps / (model.tau_eps + model.tau_theta)
+    guess = jnp.log1p(t * first_weight**2 / jax.grad(n_at)(0.0))
+    return n_at(increasing_root(lambda x: model.market_time(n_at(x)) - t, 0.0, last, guess))
 
 
-def _market_welfare(model: AmadorWeill, steps: int = _STEPS // 2) -> jax.Array:
+def _market_welfare(model: AmadorWeill, steps: int = _STEPS) -> jax.Array:
     n_at, last = _stretch(model, _market_exposure(model, _LIFETIMES / model.rate))
 
     def loss(x: jax.Array) -> jax.Array:
@@ -196,13 +196,13 @@ def _market_welfare(model: AmadorWeill, steps: int = _STEPS // 2) -> jax.Array:
         tau, gamma = model.precisions(n)
         return model.rate * jnp.exp(-model.rate * model.market_time(n)) * (tau + gamma) / gamma**2 * dn
 
-    return -integral(loss, 0.0, last, steps)(last)
+    return -integral(loss, jnp.linspace(0, last, steps))(last)
 
 
 def _market(model: AmadorWeill, times: jax.Array) -> tuple[tuple, jax.Array]:
     n, welfare = jax.vmap(_market_exposure, (None, 0))(model, times), _market_welfare(model)
     tau, gamma = model.precisions(n)
-    errors = _gap(model.market_time(n), times), _gap(_market_welfare(model, _STEPS // 3), welfare)
+    errors = _gap(model.market_time(n), times), _gap(_market_welfare(model, _STEPS * 3 // 4), welfare)
     return (_paths(model, n, tau / gamma), welfare), jnp.maximum(*errors)
 
 
@@ -220,16 +220,23 @@ def _planner(model: AmadorWeill, times: jax.Array) -> tuple[tuple, jax.Array]:
         impatience = model.rate * (1 + odds) * (1 - tau / (gamma * odds))
         return dn * (1 + odds) * (model.tau_u / tau + impatience)
 
-    def solve(steps: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-        tau, gamma = model.precisions(n_at(last))
-        log_odds = solve_ode(slope, jnp.log(tau / gamma), last, 0.0, steps)
-        time = integral(lambda x: jax.grad(n_at)(x) * (1 + jnp.exp(log_odds(x))) ** 2, 0.0, last, steps)
-        x = jax.vmap(lambda t: increasing_root(lambda x: time(x) - t, 0.0, last, jnp.where(t > 0, last / 2, 0)))(times)
+    tau, gamma = model.precisions(n_at(last))
+    guess = jnp.log(tau / gamma)
+
+    def solve(mesh: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        log_odds = solve_ode(slope, guess, mesh)
+        time = integral(lambda x: jax.grad(n_at)(x) * (1 + jnp.exp(log_odds(x))) ** 2, mesh[::-1])
+
+        def reached_at(t: jax.Array) -> jax.Array:
+            near = jnp.interp(t, time.coefficients[:, 0], time.mesh[:-1])
+            return increasing_root(lambda x: time(x) - t, 0.0, last, near)
+
+        x = jax.vmap(reached_at)(times)
         welfare = -jax.nn.sigmoid(log_odds(jnp.zeros(()))) / model.tau_theta
         return n_at(x), jnp.exp(jax.vmap(log_odds)(x)), welfare
 
-    n, odds, welfare = solve(_STEPS)
-    rough = solve(_STEPS * 2 // 3)
+    sketch = jax.lax.stop_gradient(solve_ode(slope, guess, jnp.linspace(last, 0, _STEPS // 2)))
+    (n, odds, welfare), rough = (solve(sketch.fitted_mesh(k)) for k in (_STEPS, _STEPS * 3 // 4))
     residual = jnp.array([*map(_gap, rough, (n, odds, welfare))]).max()
     return (_paths(model, n, odds), welfare), residual
 

@@ -15,6 +15,8 @@ _DIFFERENCE = 1e-5
 _NEARLY_THERE = 1e-2
 _NEWTON_STEPS = 6
 _CHECK_EVERY = 25
+_FARTHEST = 100.0  # a factor of 1e43
+_DRIFT = "the objective keeps improving towards an open end"
 _FLAT = 1e-8
 MAX_CURVATURE_SIZE = 100
 """With more free numbers than this, only the gradient is checked."""
@@ -71,6 +73,8 @@ class Search:
             moved = abs(found[0] - position).max()
             position, value, slope = found
             history.append(value)
+            if abs(position).max() > _FARTHEST:
+                return Descent(position, history, Verdict(np.inf, _DRIFT))
             stalled = moved < (self.tolerance if optimizer is None else _NEARLY_THERE)
             if stalled and optimizer is None:
                 break
@@ -107,7 +111,7 @@ class Search:
             value, slope = self.evaluate(position)
             history.append(value)
         if not (trouble or distance <= self.tolerance):
-            trouble = "the objective keeps improving, or has a kink or a jump here"
+            trouble = f"{_DRIFT}, or has a kink"
         if trouble and out_of_steps:
             trouble = f"the limit of {self.steps:,} steps was reached"
         return Descent(position, history, Verdict(distance, trouble))
@@ -135,7 +139,7 @@ class Search:
         # Each number is measured against its own curvature, so a weak one is not taken for flat.
         scale = np.sqrt(abs(np.diag(rows)))
         if not scale.all():
-            return move + np.inf, "the objective is flat in a free parameter"
+            return move + np.inf, "the objective is flat in a parameter, perhaps on the way to an open end"
         curvatures, axes = np.linalg.eigh((rows + np.transpose(rows)) / 2 / np.outer(scale, scale))
         move[loose] = -(axes @ (slope[loose] / scale @ axes / np.maximum(abs(curvatures), _FLAT))) / scale
         return move, "this is a saddle point or the wrong extreme" if curvatures[0] < -1e-5 else None

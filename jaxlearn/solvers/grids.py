@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..core.sharing import stored
 from .dynamics import Control, Dynamics, State
 
 NODES = 1024
@@ -85,6 +86,8 @@ class StateGrid(eqx.Module):
 
 def cell(position: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The node at or below a position, and the fraction of the way to the next."""
+    # If XLA computed the position twice, rounding could put the two copies in different cells.
+    position = stored(position)
     node = jnp.clip(position.astype(int), 0, NODES - 2)
     return node, position - node
 

@@ -1,5 +1,6 @@
 """`optimize`: the parameters that make any differentiable objective least or greatest."""
 
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -185,5 +186,5 @@ def _optimum(descents: list[Descent], model: Model, space: Coordinates, sign: in
         free=space.names,
         active_bounds=active,
         starts_agreeing=int(agree.sum()),
-        message=message + (f" On a bound: {', '.join(active)}." if active else ""),
+        message=message + (f" On a bound: {textwrap.shorten(', '.join(active), 80)}." if active else ""),
     )
