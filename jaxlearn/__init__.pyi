@@ -17,8 +17,8 @@ from .simulation.process import Process
 from .simulation.results import Paths, Statistics
 from .simulation.run import monte_carlo, simulate
 from .solvers.comparison import Comparison, compare
+from .solvers.optimization import Optimum, optimize
 from .solvers.problem import ControlProblem
 from .solvers.solution import Solution
 from .solvers.sweeps import sweep
-from .solvers.optimization import Optimum, optimize
 from .solvers.value_function import ValueFunction

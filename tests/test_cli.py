@@ -123,9 +123,14 @@ def test_every_model_solves_sweeps_plots_and_reloads(run, name):
     swept = json.loads(run(f"sweep {name} tau_theta={float(model.tau_theta)},2 --json"))
     close(swept["relative_loss"][0], found["relative_loss"])
     if hasattr(model, "histories"):
-        assert "5 paths of the planner" in run(f"simulate {name} --regime planner --paths 5 --periods 3")
+        assert "5 paths of the planner" in run(
+            f"simulate {name} --regime planner --paths 5 --periods 3"
+        )
 
 
 def test_other_spellings_and_options(run):
-    close(json.loads(run("solve Amador-Weil --times 0,10 --json"))["market"]["precision"], [1, 1.780218559])
+    close(
+        json.loads(run("solve Amador-Weil --times 0,10 --json"))["market"]["precision"],
+        [1, 1.780218559],
+    )
     assert "Second best: the global optimum" in run("solve burguet_vives")

@@ -8,7 +8,8 @@ from pages import ROOT, run_page
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{x}.md" for x in ("gaussian", "results", "simulation", "solvers"))]
+    "page",
+    ["README.md", *(f"docs/{x}.md" for x in ("gaussian", "results", "simulation", "solvers"))],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,7 +55,10 @@ def drifting(rho=0.95, tau_u=5.0):
 
 def two_types(expert=2.0, tau_u=5.0):
     return relative_loss(
-        lambda tau, a: 0.2 * ((1 - a[0]) ** 2 / tau + a[0] ** 2 / expert) + 0.8 * ((1 - a[1]) ** 2 / tau + 5 * a[1] ** 2),
+        lambda tau, a: (
+            0.2 * ((1 - a[0]) ** 2 / tau + a[0] ** 2 / expert)
+            + 0.8 * ((1 - a[1]) ** 2 / tau + 5 * a[1] ** 2)
+        ),
         lambda tau, a: tau + tau_u * (0.2 * a[0] + 0.8 * a[1]) ** 2,
         lambda tau: np.array([expert / (expert + tau), 0.2 / (0.2 + tau)]),
         chosen=300,

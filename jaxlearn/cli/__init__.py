@@ -33,7 +33,9 @@ def _model_command(function: Callable) -> click.Command:
     return jaxlearn.command()(function)
 
 
-_times = click.option("--times", metavar="LIST", help="Dates in continuous time: 0,1,5 or 0:50:101.")
+_times = click.option(
+    "--times", metavar="LIST", help="Dates in continuous time: 0,1,5 or 0:50:101."
+)
 
 
 def _count(text: str) -> int | float:

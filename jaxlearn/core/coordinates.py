@@ -66,7 +66,9 @@ class Coordinates(eqx.Module):
         lower, upper = xp.where(xp.isfinite(self.open_ends), self.open_ends, 0)
         up = xp.exp(position)
         from_lower = lower + xp.where(has_upper, (upper - lower) * up / (1 + up), up)
-        return xp.where(has_lower, from_lower, xp.where(has_upper, upper - 1 / up, xp.sinh(position)))
+        return xp.where(
+            has_lower, from_lower, xp.where(has_upper, upper - 1 / up, xp.sinh(position))
+        )
 
     def exact_values(self, position: np.ndarray) -> np.ndarray:
         """As `values`, with no rounding at a limit."""
@@ -79,7 +81,9 @@ class Coordinates(eqx.Module):
         ends = np.cumsum([0, *map(np.prod, self.shapes)]).astype(int)
         return {
             name: values[..., first:last].reshape((*values.shape[:-1], *shape))
-            for name, shape, first, last in zip(self.names, self.shapes, ends, ends[1:], strict=False)
+            for name, shape, first, last in zip(
+                self.names, self.shapes, ends, ends[1:], strict=False
+            )
         }
 
     def region(self, centre: np.ndarray) -> np.ndarray:
@@ -101,12 +105,18 @@ def _limits(model: Model, name: str, given: Any) -> np.ndarray:
         raise InputError(f"{name} is not a real parameter, so it has no derivative. Use jl.sweep.")
     ends = domain.lower, domain.upper
     try:
-        pair = [end if x is None else x for x, end in zip(ends if given is None else given, ends, strict=True)]
+        pair = [
+            end if x is None else x
+            for x, end in zip(ends if given is None else given, ends, strict=True)
+        ]
         lower, upper = (np.broadcast_to(np.asarray(x, float), shape).ravel() for x in pair)
     except (TypeError, ValueError):
         raise InputError(f"The bounds of {name} must be (lower, upper), not {given!r}.") from None
     lower, upper = np.maximum(lower, ends[0]), np.minimum(upper, ends[1])
     if not (lower < upper).all():
         raise InputError(f"The bounds {given!r} leave {name} no room in its domain {domain}.")
-    open_ends = [-np.inf if domain.includes_lower else ends[0], np.inf if domain.includes_upper else ends[1]]
+    open_ends = [
+        -np.inf if domain.includes_lower else ends[0],
+        np.inf if domain.includes_upper else ends[1],
+    ]
     return np.array([np.outer(open_ends, np.ones(len(lower))), [lower, upper]])

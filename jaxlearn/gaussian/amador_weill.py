@@ -50,8 +50,13 @@ class AmadorWeill(Model):
     rate: Real = parameter(0.05, "(0, inf)", "hazard rate of the date at which the loss is paid")
 
     labels: ClassVar = {
-        name: LABELS[name] for name in ("weight", "precision", "private_precision", "error", "belief")
-    } | {"mean_slope": r"Mean action given $\theta = 1$", "mean_action": "Mean action", "action": "One agent's action"}
+        name: LABELS[name]
+        for name in ("weight", "precision", "private_precision", "error", "belief")
+    } | {
+        "mean_slope": r"Mean action given $\theta = 1$",
+        "mean_action": "Mean action",
+        "action": "One agent's action",
+    }
 
     def constraints(self) -> Mapping[str, Any]:
         return {"tau_u + tau_e > 0": self.tau_u + self.tau_e > 0}
@@ -87,7 +92,11 @@ class AmadorWeill(Model):
         # The closed forms cancel badly for small x, where their series take over.
         small, large = jnp.where(x < 0.25, x, 0), jnp.where(x < 0.25, 1, x)
         first, second = (
-            jnp.where(x < 0.25, jnp.polyval(((_SERIES_TERMS + 1) / (_SERIES_TERMS + k + 1))[::-1], -small), closed)
+            jnp.where(
+                x < 0.25,
+                jnp.polyval(((_SERIES_TERMS + 1) / (_SERIES_TERMS + k + 1))[::-1], -small),
+                closed,
+            )
             for k, closed in (
                 (1, (jnp.log1p(large) - large / (1 + large)) / large**2),
                 (2, (large - 2 * jnp.log1p(large) + large / (1 + large)) / large**3),
@@ -154,7 +163,12 @@ def _checked(times: Any) -> Any:
     if any(map(is_tracer, jax.tree.leaves(times))):
         return jnp.atleast_1d(jnp.asarray(times, float))
     given = np.atleast_1d(_DEFAULT_TIMES if times is None else times)
-    if given.ndim > 1 or not given.size or given.dtype.kind not in "fiu" or not ((given >= 0) & (given < np.inf)).all():
+    if (
+        given.ndim > 1
+        or not given.size
+        or given.dtype.kind not in "fiu"
+        or not ((given >= 0) & (given < np.inf)).all()
+    ):
         raise InputError(f"times must be a flat list of numbers in [0, inf), not {times!r}.")
     return given.astype(float)
 
@@ -194,7 +208,9 @@ def _market_welfare(model: AmadorWeill, steps: int = _STEPS) -> jax.Array:
     def loss(x: jax.Array) -> jax.Array:
         n, dn = jax.jvp(n_at, (x,), (jnp.ones(()),))
         tau, gamma = model.precisions(n)
-        return model.rate * jnp.exp(-model.rate * model.market_time(n)) * (tau + gamma) / gamma**2 * dn
+        return (
+            model.rate * jnp.exp(-model.rate * model.market_time(n)) * (tau + gamma) / gamma**2 * dn
+        )
 
     return -integral(loss, jnp.linspace(0, last, steps))(last)
 
@@ -202,7 +218,10 @@ def _market_welfare(model: AmadorWeill, steps: int = _STEPS) -> jax.Array:
 def _market(model: AmadorWeill, times: jax.Array) -> tuple[tuple, jax.Array]:
     n, welfare = jax.vmap(_market_exposure, (None, 0))(model, times), _market_welfare(model)
     tau, gamma = model.precisions(n)
-    errors = _gap(model.market_time(n), times), _gap(_market_welfare(model, _STEPS * 3 // 4), welfare)
+    errors = (
+        _gap(model.market_time(n), times),
+        _gap(_market_welfare(model, _STEPS * 3 // 4), welfare),
+    )
     return (_paths(model, n, tau / gamma), welfare), jnp.maximum(*errors)
 
 
@@ -256,7 +275,9 @@ def _critical_rate(model: AmadorWeill) -> tuple[jax.Array, jax.Array]:
         """Of the loss's reciprocal in the prior's precision; negative when information hurts."""
 
         def log_loss(tau_theta: jax.Array) -> jax.Array:
-            return jnp.log(-_market_welfare(model.replace(tau_theta=tau_theta, rate=jnp.exp(log_rate))))
+            return jnp.log(
+                -_market_welfare(model.replace(tau_theta=tau_theta, rate=jnp.exp(log_rate)))
+            )
 
         return -jax.jvp(log_loss, (model.tau_theta,), (model.tau_theta,))[1]
 

@@ -37,7 +37,9 @@ class BurguetVives(ControlProblem):
 
     labels: ClassVar = LABELS
 
-    def second_best(self, periods: int | None = None, *, max_periods: int | None = None) -> Solution:
+    def second_best(
+        self, periods: int | None = None, *, max_periods: int | None = None
+    ) -> Solution:
         """The best path when the planner can choose purchases, but not how signals are used."""
         best = _SecondBest(self).planner(periods, max_periods=max_periods)
         return best.restated(self, "second_best")
@@ -55,7 +57,9 @@ class BurguetVives(ControlProblem):
         # Logarithms, because g falls like (c tau^2)^(-1 / bend). Below exp(-600) it counts as 0.
         buys = log_scale + 2 * log_tau < 600 * bend
         log_tau = jnp.where(buys, log_tau, -log_scale / 2 - 1)
-        most = jnp.minimum(-log_scale / (bend + 2), -(log_scale + 2 * log_tau) / jnp.maximum(bend, 1e-300))
+        most = jnp.minimum(
+            -log_scale / (bend + 2), -(log_scale + 2 * log_tau) / jnp.maximum(bend, 1e-300)
+        )
 
         def excess_cost(log_g: jax.Array) -> jax.Array:
             return log_scale + bend * log_g + 2 * jnp.logaddexp(log_g, log_tau)
@@ -90,7 +94,9 @@ class BurguetVives(ControlProblem):
 
     def histories(self, solution: Solution) -> PublicLearning:
         """The process that `jl.simulate(solution)` runs."""
-        return PublicLearning(self.tau_theta, solution.weight, solution.precision, jnp.zeros(()), 1 / self.tau_u)
+        return PublicLearning(
+            self.tau_theta, solution.weight, solution.precision, jnp.zeros(()), 1 / self.tau_u
+        )
 
 
 class _SecondBest(ControlProblem):

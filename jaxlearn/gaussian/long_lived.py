@@ -45,7 +45,9 @@ class LongLivedAgents(ControlProblem):
 
     @property
     def about_sum(self) -> Vives:
-        return Vives(self.share * self.tau_theta, self.tau_eps / (1 - self.zeta), self.share**2 * self.tau_u)
+        return Vives(
+            self.share * self.tau_theta, self.tau_eps / (1 - self.zeta), self.share**2 * self.tau_u
+        )
 
     def initial_state(self) -> jax.Array:
         return self.about_sum.initial_state()
@@ -83,7 +85,10 @@ class _Histories(Process):
     floor: jax.Array
 
     def initial_draws(self) -> Mapping[str, Distribution]:
-        return {"sum": self.about_sum.initial_draws()["theta"], "hidden": Normal(sd=jnp.sqrt(self.floor))}
+        return {
+            "sum": self.about_sum.initial_draws()["theta"],
+            "hidden": Normal(sd=jnp.sqrt(self.floor)),
+        }
 
     def start(self, draws: Mapping[str, jax.Array]) -> tuple:
         return self.about_sum.start({"theta": draws["sum"]}), draws["hidden"]
@@ -94,7 +99,9 @@ class _Histories(Process):
     def step(self, state: Any, draws: Mapping[str, jax.Array], t: jax.Array) -> tuple[Any, dict]:
         (inner, outputs), hidden = self.about_sum.step(state[0], draws, t), state[1]
         outputs = {name: self.share * x for name, x in outputs.items()}
-        return (inner, hidden), outputs | {name: outputs[name] + hidden for name in ("error", "theta")}
+        return (inner, hidden), outputs | {
+            name: outputs[name] + hidden for name in ("error", "theta")
+        }
 
     def default_periods(self) -> int:
         return self.about_sum.default_periods()

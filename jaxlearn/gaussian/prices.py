@@ -71,7 +71,9 @@ class PriceLearning(ControlProblem):
 
     def payoff(self, tau: jax.Array, r: jax.Array) -> jax.Array:
         dispersion = r**2 / self.tau_eps
-        return -(self.output_gap(tau, r) / self.informed_response + self.cost_slope * dispersion) / 2
+        return (
+            -(self.output_gap(tau, r) / self.informed_response + self.cost_slope * dispersion) / 2
+        )
 
     def transition(self, tau: jax.Array, r: jax.Array) -> jax.Array:
         return tau + self.tau_u * self.loading(r) ** 2

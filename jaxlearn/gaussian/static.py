@@ -13,7 +13,11 @@ from ..solvers.comparison import Comparison, compare
 from ..solvers.roots import increasing_root
 from ..solvers.solution import Solution
 
-_LABELS = {"weight": "Weight on own signal, $a$", "precision": r"Public precision, $\tau$", "loss": "Loss, $L$"}
+_LABELS = {
+    "weight": "Weight on own signal, $a$",
+    "precision": r"Public precision, $\tau$",
+    "loss": "Loss, $L$",
+}
 
 
 class BruVives(Model):
@@ -49,7 +53,9 @@ class BruVives(Model):
         return self._solve(lambda a: self.precision(a) / self.tau_eps)
 
     def _planner(self) -> tuple[tuple, jax.Array]:
-        return self._solve(lambda a: self.precision(a) ** 2 / (self.tau_eps * (self.tau_theta + self.tau_u * a)))
+        return self._solve(
+            lambda a: self.precision(a) ** 2 / (self.tau_eps * (self.tau_theta + self.tau_u * a))
+        )
 
     def _solve(self, odds_of: Callable) -> tuple[tuple, jax.Array]:
         """Find the one weight in (0, 1) whose odds (1 - a) / a equal `odds_of(a)`."""
@@ -60,7 +66,9 @@ class BruVives(Model):
         log_odds = increasing_root(gap, -700.0, 700.0)
         a, rest = jax.nn.sigmoid(-log_odds), jax.nn.sigmoid(log_odds)
         loss = rest**2 / self.precision(a) + a**2 / self.tau_eps
-        return (OrderedDict(weight=a, precision=self.precision(a), loss=loss), -loss), abs(gap(log_odds))
+        return (OrderedDict(weight=a, precision=self.precision(a), loss=loss), -loss), abs(
+            gap(log_odds)
+        )
 
 
 class MorrisShin(Model):
@@ -98,6 +106,9 @@ class MorrisShin(Model):
 
     def _play(self, r: jax.Array) -> tuple[tuple, jax.Array]:
         total = self.tau_theta + (1 - r) * self.tau_eps
-        a, loss = (1 - r) * self.tau_eps / total, (self.tau_theta + (1 - r) ** 2 * self.tau_eps) / total**2
+        a, loss = (
+            (1 - r) * self.tau_eps / total,
+            (self.tau_theta + (1 - r) ** 2 * self.tau_eps) / total**2,
+        )
         best_reply = (1 - r + r * a) * self.tau_eps / (self.tau_eps + self.tau_theta)
         return (OrderedDict(weight=a, loss=loss), -loss), abs(best_reply / a - 1)

@@ -79,7 +79,11 @@ class _Choice(NamedTuple):
 
 def applies(dynamics: Dynamics, horizon: int | None) -> bool:
     states, controls = math.prod(dynamics.state_shape), math.prod(dynamics.control_shape)
-    return states == 1 and controls in grids.CANDIDATES_PER_AXIS and (horizon or 0) <= MAX_DATED_HORIZON
+    return (
+        states == 1
+        and controls in grids.CANDIDATES_PER_AXIS
+        and (horizon or 0) <= MAX_DATED_HORIZON
+    )
 
 
 def solve(dynamics: Dynamics, starts: jax.Array, horizon: int | None) -> Greedy:
@@ -207,7 +211,9 @@ def _climb(tried: Callable, starts: jax.Array, steps: jax.Array) -> _Choice:
         low, high = tried(best.coordinate - step), tried(best.coordinate + step)
         bend = 2 * best.value - low.value - high.value
         top = jnp.where(bend > 0, (high.value - low.value) / (2 * bend), 0).clip(-2, 2)
-        return _better(_better(best, tried(best.coordinate + top[..., None] * step)), _better(low, high))
+        return _better(
+            _better(best, tried(best.coordinate + top[..., None] * step)), _better(low, high)
+        )
 
     return lax.fori_loop(0, _REFINEMENTS * controls, refine, tried(starts))
 
@@ -259,7 +265,10 @@ def _has_moved(old: jax.Array, new: jax.Array) -> jax.Array:
 
 def _outcome(dynamics: Dynamics, grid: StateGrid, state: State, control: Control) -> tuple:
     """The payoff of a control, and the position on the grid that it leads to."""
-    payoff, position = dynamics.payoff(state, control), grid.position(dynamics.transition(state, control))
+    payoff, position = (
+        dynamics.payoff(state, control),
+        grid.position(dynamics.transition(state, control)),
+    )
     feasible = (abs(payoff) < -_INFEASIBLE) & ~jnp.isnan(position)
     return jnp.where(feasible, payoff, _INFEASIBLE), jnp.where(feasible, position, 0)
 

@@ -37,7 +37,15 @@ def solve_regime(function: Callable, model: Model, regime: str, times: Any = Non
     (outputs, welfare), residual, converged = certified(function, model, *arguments, what=regime)
     optimality = "global" if regime == "planner" else None
     return Solution(
-        model, OrderedDict(outputs), welfare, converged, residual, regime, optimality, times, times is None
+        model,
+        OrderedDict(outputs),
+        welfare,
+        converged,
+        residual,
+        regime,
+        optimality,
+        times,
+        times is None,
     )
 
 

@@ -41,7 +41,9 @@ class Piecewise(eqx.Module):
         need = abs(self.coefficients[:, -1]) ** (1 / _STAGES)
         need = jnp.convolve(need, jnp.ones(3), "same") + 1e-3
         shares = jnp.append(0, jnp.cumsum(need + need.mean()))
-        return lax.stop_gradient(jnp.interp(jnp.linspace(0, shares[-1], steps + 1), shares, self.mesh))
+        return lax.stop_gradient(
+            jnp.interp(jnp.linspace(0, shares[-1], steps + 1), shares, self.mesh)
+        )
 
 
 def solve_ode(slope: Callable, start: Any, mesh: jax.Array) -> Piecewise:
@@ -51,12 +53,16 @@ def solve_ode(slope: Callable, start: Any, mesh: jax.Array) -> Piecewise:
         x, width = step
 
         def mismatch(rises: jax.Array) -> jax.Array:
-            return _SLOPES_FROM_RISES @ rises - width * jax.vmap(slope)(x + width * _POINTS, y + rises)
+            return _SLOPES_FROM_RISES @ rises - width * jax.vmap(slope)(
+                x + width * _POINTS, y + rises
+            )
 
         rises = lax.custom_root(mismatch, jnp.zeros(_STAGES), _newton, _linear_solve)
         return y + rises[-1], jnp.append(y, _FROM_RISES @ rises)
 
-    return Piecewise(mesh, lax.scan(advance, jnp.asarray(start, float), (mesh[:-1], jnp.diff(mesh)))[1])
+    return Piecewise(
+        mesh, lax.scan(advance, jnp.asarray(start, float), (mesh[:-1], jnp.diff(mesh)))[1]
+    )
 
 
 def integral(function: Callable, mesh: jax.Array) -> Piecewise:

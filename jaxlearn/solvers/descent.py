@@ -52,7 +52,9 @@ class Search:
         """Without an optimiser, use L-BFGS and accept only steps that lower the value."""
         value, slope = self.evaluate(position)
         if not _is_finite(value, slope):
-            return Descent(position, [np.nan], Verdict(np.nan, "the objective or its gradient is not finite"))
+            return Descent(
+                position, [np.nan], Verdict(np.nan, "the objective or its gradient is not finite")
+            )
         history, first_slope, state, held = [value], abs(slope).max(), None, None
         while len(history) <= self.steps:
             held, was_held = self._held(position, slope), held
@@ -65,7 +67,9 @@ class Search:
                 move, state = _quasi_newton(state, position, pull)
             else:
                 state = optimizer.init(jnp.asarray(position)) if state is None else state
-                move, state = _update(optimizer, self.function, self.limits, state, position, value, pull)
+                move, state = _update(
+                    optimizer, self.function, self.limits, state, position, value, pull
+                )
             move = np.where(held, 0, move)
             found = self._line_search(position, move, value, slope, monotone=optimizer is None)
             if found is None:
@@ -83,7 +87,12 @@ class Search:
         return self._finish(position, slope, history, first_slope)
 
     def _line_search(
-        self, position: np.ndarray, move: np.ndarray, value: float, slope: np.ndarray, monotone: bool
+        self,
+        position: np.ndarray,
+        move: np.ndarray,
+        value: float,
+        slope: np.ndarray,
+        monotone: bool,
     ) -> tuple | None:
         for halvings in range(_HALVINGS):
             trial = (position + move / 2**halvings).clip(*self.limits)
@@ -95,17 +104,29 @@ class Search:
                 return trial, *found
         return None
 
-    def _finish(self, position: np.ndarray, slope: np.ndarray, history: list, first_slope: float) -> Descent:
+    def _finish(
+        self, position: np.ndarray, slope: np.ndarray, history: list, first_slope: float
+    ) -> Descent:
         """Take the last digits by Newton's method, which needs no comparison of values, and judge."""
         out_of_steps = len(history) > self.steps
         if len(position) > MAX_CURVATURE_SIZE:
-            share = abs(np.where(self._held(position, slope), 0, slope)).max() / max(first_slope, 1e-300)
+            share = abs(np.where(self._held(position, slope), 0, slope)).max() / max(
+                first_slope, 1e-300
+            )
             settled = share <= 100 * self.tolerance and first_slope > 0
-            return Descent(position, history, Verdict(share, None if settled else "the gradient is not zero"))
+            return Descent(
+                position, history, Verdict(share, None if settled else "the gradient is not zero")
+            )
         for turn in range(_NEWTON_STEPS + 1):
             move, trouble = self._newton(position, slope)
             distance = abs(move).max()
-            if trouble or distance <= self.tolerance or distance > _NEARLY_THERE or out_of_steps or turn == _NEWTON_STEPS:
+            if (
+                trouble
+                or distance <= self.tolerance
+                or distance > _NEARLY_THERE
+                or out_of_steps
+                or turn == _NEWTON_STEPS
+            ):
                 break
             position = (position + move).clip(*self.limits)
             value, slope = self.evaluate(position)
@@ -132,20 +153,33 @@ class Search:
             return move, None
         rows = []
         for unit in np.eye(len(position))[loose]:
-            low, high = ((position + side * _DIFFERENCE * unit).clip(*self.limits) for side in (-1, 1))
-            rows.append((self.evaluate(high)[1] - self.evaluate(low)[1])[loose] / (high - low).sum())
+            low, high = (
+                (position + side * _DIFFERENCE * unit).clip(*self.limits) for side in (-1, 1)
+            )
+            rows.append(
+                (self.evaluate(high)[1] - self.evaluate(low)[1])[loose] / (high - low).sum()
+            )
         if not np.isfinite(rows).all():
             return move + np.nan, "the gradient is not finite nearby"
         # Each number is measured against its own curvature, so a weak one is not taken for flat.
         scale = np.sqrt(abs(np.diag(rows)))
         if not scale.all():
-            return move + np.inf, "the objective is flat in a parameter, perhaps on the way to an open end"
+            return (
+                move + np.inf,
+                "the objective is flat in a parameter, perhaps on the way to an open end",
+            )
         curvatures, axes = np.linalg.eigh((rows + np.transpose(rows)) / 2 / np.outer(scale, scale))
-        move[loose] = -(axes @ (slope[loose] / scale @ axes / np.maximum(abs(curvatures), _FLAT))) / scale
-        return move, "this is a saddle point or the wrong extreme" if curvatures[0] < -1e-5 else None
+        move[loose] = (
+            -(axes @ (slope[loose] / scale @ axes / np.maximum(abs(curvatures), _FLAT))) / scale
+        )
+        return move, "this is a saddle point or the wrong extreme" if curvatures[
+            0
+        ] < -1e-5 else None
 
     def _held(self, position: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        return ((position <= self.limits[0]) & (slope > 0)) | ((position >= self.limits[1]) & (slope < 0))
+        return ((position <= self.limits[0]) & (slope > 0)) | (
+            (position >= self.limits[1]) & (slope < 0)
+        )
 
 
 def _is_finite(value: float, slope: np.ndarray) -> bool:
@@ -172,7 +206,13 @@ def _lbfgs() -> tuple[Callable, Callable]:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update(
-    optimizer: Any, function: Callable, limits: Any, state: Any, position: Any, value: Any, slope: Any
+    optimizer: Any,
+    function: Callable,
+    limits: Any,
+    state: Any,
+    position: Any,
+    value: Any,
+    slope: Any,
 ) -> tuple[jax.Array, Any]:
     import optax
 

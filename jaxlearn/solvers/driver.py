@@ -121,11 +121,15 @@ def _run(packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes) -> tuple[
         found = jax.checkpoint(_report, static_argnums=3)(problem, rule, path, sizes.periods)
         return Outcome(*found, jnp.where(path.length > 0, path.residual, jnp.nan), path.status)
 
-    outcome = from_state(dynamics.start) if starts is None else jax.vmap(from_state)(starts[:, None])
+    outcome = (
+        from_state(dynamics.start) if starts is None else jax.vmap(from_state)(starts[:, None])
+    )
     return outcome, _Fact(searches)
 
 
-def _report(dynamics: Dynamics, rule: Rule | None, path: Path, periods: int) -> tuple[OrderedDict, jax.Array]:
+def _report(
+    dynamics: Dynamics, rule: Rule | None, path: Path, periods: int
+) -> tuple[OrderedDict, jax.Array]:
     """The differentiable outputs and welfare along a path."""
     ok = path.status == Status.CONVERGED
     # Marking the inputs too makes a failure NaN in reverse mode, where masks would hide it.

@@ -96,7 +96,9 @@ def fit(values: Float[Array, " node"]) -> Coefficients:
     """A parabola for each cell. Taking the lesser curvature of its ends keeps kinks from ringing."""
     bends = jnp.pad(jnp.diff(values, 2), 1, "edge")
     left, right = bends[:-1], bends[1:]
-    bend = jnp.where(jnp.sign(left) == jnp.sign(right), jnp.where(abs(left) < abs(right), left, right), 0)
+    bend = jnp.where(
+        jnp.sign(left) == jnp.sign(right), jnp.where(abs(left) < abs(right), left, right), 0
+    )
     return jnp.stack([values[:-1], values[1:], bend], -1)
 
 

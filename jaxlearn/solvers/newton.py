@@ -137,7 +137,10 @@ def _line_search(
 
     def attempt(loop: tuple) -> tuple:
         path, size, _ = loop
-        constants, carry = (dynamics, size, review.unsettled), (dynamics.start, zero + 1, zero, zero)
+        constants, carry = (
+            (dynamics, size, review.unsettled),
+            (dynamics.start, zero + 1, zero, zero),
+        )
         (_, _, value, magnitude), path = lanes.scan(
             _forward_step, constants, carry, length, read=plan, write=path
         )

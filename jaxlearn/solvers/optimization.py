@@ -41,8 +41,13 @@ class Optimum(Result):
     message: str = eqx.field(static=True)
 
     def variables(self) -> dict[str, Variable]:
-        found = {name: Variable((), getattr(self, name)) for name in ("value", "converged", "residual")}
-        by_start = {name: Variable(("start",), getattr(self, name)) for name in ("start_values", "start_converged")}
+        found = {
+            name: Variable((), getattr(self, name)) for name in ("value", "converged", "residual")
+        }
+        by_start = {
+            name: Variable(("start",), getattr(self, name))
+            for name in ("start_values", "start_converged")
+        }
         return found | by_start | {"history": Variable(("start", "step"), self.history)}
 
     def coordinates(self) -> dict[str, Any]:
@@ -57,7 +62,10 @@ class Optimum(Result):
     def tables(self) -> list[Table]:
         values = [(name, value_of(self.model, name)) for name in self.free]
         verdict = [(self.value, self.converged, self.residual)]
-        return [Table(("parameter", "value"), values), Table(("objective", "converged", "residual"), verdict)]
+        return [
+            Table(("parameter", "value"), values),
+            Table(("objective", "converged", "residual"), verdict),
+        ]
 
     def panels(self) -> dict[str, Panel]:
         best = np.nanargmin(abs(self.start_values - self.value))
@@ -87,11 +95,17 @@ def optimize(
     point is not a certified optimum this raises, or with `throw=False` returns it, so marked.
     """
     if not (callable(objective) and isinstance(model, Model)):
-        raise InputError("optimize takes a function and then a model: optimize(f, model, free=[...]).")
+        raise InputError(
+            "optimize takes a function and then a model: optimize(f, model, free=[...])."
+        )
     if not is_plain_call(model):
-        raise InputError("optimize runs on the host, so it cannot be used inside jit, vmap or grad.")
+        raise InputError(
+            "optimize runs on the host, so it cannot be used inside jit, vmap or grad."
+        )
     if not (optimizer is None or hasattr(optimizer, "update")):
-        raise InputError(f"optimizer must be an optax optimiser, as optax.adam(0.05) is, not {optimizer!r}.")
+        raise InputError(
+            f"optimizer must be an optax optimiser, as optax.adam(0.05) is, not {optimizer!r}."
+        )
     if not (isinstance(tolerance, float) and 0 < tolerance < 1e-2):
         raise InputError(f"tolerance must be a number in (0, 0.01), not {tolerance!r}.")
     check(model)
@@ -106,7 +120,9 @@ def optimize(
     search = Search(function, evaluate, space.limits(), whole_number("steps", steps), tolerance)
     descents = [search.descend(origin, optimizer) for origin in origins]
     if all(np.isnan(x.history[-1]) for x in descents):
-        objective(model.replace(**space.named(space.exact_values(origins[0]))))  # may name the cause
+        objective(
+            model.replace(**space.named(space.exact_values(origins[0])))
+        )  # may name the cause
         raise ConvergenceError("The objective or its gradient is not finite at any start.")
     optimum = _optimum(descents, model, space, sign)
     if throw and not optimum.converged:
@@ -122,8 +138,12 @@ def _origins(space: Coordinates, model: Model, starts: Any, seed: int) -> np.nda
         starts = [starts]
     if not isinstance(starts, list | tuple):
         return space.spread(space.position(model), whole_number("starts", starts, most=10**5), seed)
-    if not starts or not all(isinstance(x, Mapping) and x.keys() <= set(space.names) for x in starts):
-        raise InputError(f"starts must be a count, or dicts of values for {', '.join(space.names)}.")
+    if not starts or not all(
+        isinstance(x, Mapping) and x.keys() <= set(space.names) for x in starts
+    ):
+        raise InputError(
+            f"starts must be a count, or dicts of values for {', '.join(space.names)}."
+        )
     return np.array([space.position(model.replace(**values)) for values in starts])
 
 
@@ -186,5 +206,6 @@ def _optimum(descents: list[Descent], model: Model, space: Coordinates, sign: in
         free=space.names,
         active_bounds=active,
         starts_agreeing=int(agree.sum()),
-        message=message + (f" On a bound: {textwrap.shorten(', '.join(active), 80)}." if active else ""),
+        message=message
+        + (f" On a bound: {textwrap.shorten(', '.join(active), 80)}." if active else ""),
     )

@@ -88,7 +88,12 @@ class ControlProblem(Model):
         size = len(starts) * 8 * (4 * sizes.rows + 8192)
         require_memory(size, f"A value function at {len(starts):,} states", "Use fewer states.")
         found, _ = driver.solve(
-            _without_sizes(self), None, sizes, may_grow=not max_periods, what="planner", starts=starts
+            _without_sizes(self),
+            None,
+            sizes,
+            may_grow=not max_periods,
+            what="planner",
+            starts=starts,
         )
         policy, moved = (found.outputs[name][:, 0] for name in ("control", "state"))
         labels = starts if is_tracer(states) else np.atleast_1d(np.asarray(states, float))
@@ -158,11 +163,19 @@ def _without_sizes(model: Any) -> Any:
 
 
 def _solve(
-    model: ControlProblem, rule: Rule | None, regime: str, periods: int | None, max_periods: int | None
+    model: ControlProblem,
+    rule: Rule | None,
+    regime: str,
+    periods: int | None,
+    max_periods: int | None,
 ) -> Solution:
     check(model)
     sizes = driver.sizes_for(model, _known_discount(model), periods, max_periods)
-    found, is_global = driver.solve(_without_sizes(model), rule, sizes, may_grow=not max_periods, what=regime)
+    found, is_global = driver.solve(
+        _without_sizes(model), rule, sizes, may_grow=not max_periods, what=regime
+    )
     optimality = None if rule else "global" if is_global else "local"
     converged = found.status == Status.CONVERGED
-    return Solution(model, found.outputs, found.welfare, converged, found.residual, regime, optimality)
+    return Solution(
+        model, found.outputs, found.welfare, converged, found.residual, regime, optimality
+    )

@@ -18,7 +18,9 @@ def increasing_root(function: Callable, lower: Any, upper: Any, guess: Any = Non
     The loop is plain arithmetic, so it compiles into the solvers' own kernels.
     """
     guess = (lower + upper) / 2 if guess is None else guess
-    start = lax.stop_gradient(jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in (guess, lower, upper))))
+    start = lax.stop_gradient(
+        jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in (guess, lower, upper)))
+    )
 
     def search(function: Callable, guess: jax.Array) -> jax.Array:
         def step(loop: tuple) -> tuple:

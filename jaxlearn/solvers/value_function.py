@@ -30,7 +30,9 @@ class ValueFunction(Result):
         found = {}
         for name in ("value", "policy", "next_state", "converged", "residual"):
             x = getattr(self, name)
-            found[name] = Variable(("state", *entry_axes(self.model, name, x.ndim - self.value.ndim)), x)
+            found[name] = Variable(
+                ("state", *entry_axes(self.model, name, x.ndim - self.value.ndim)), x
+            )
         return found
 
     def coordinates(self) -> dict[str, Any]:
@@ -41,7 +43,9 @@ class ValueFunction(Result):
 
     def tables(self) -> list[Table]:
         rows = np.unique(np.linspace(0, len(self.states) - 1, _ROWS).astype(int))
-        columns = (np.asarray(x)[rows] for x in (self.states, self.value, self.policy, self.next_state))
+        columns = (
+            np.asarray(x)[rows] for x in (self.states, self.value, self.policy, self.next_state)
+        )
         return [Table(("state", "value", "policy", "next_state"), list(zip(*columns, strict=True)))]
 
     def panels(self) -> dict[str, Panel]:

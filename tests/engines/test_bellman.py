@@ -120,7 +120,10 @@ def test_a_vector_control_with_corners():
         return total
 
     starts = itertools.product([0.0, 1.0], [0.0, 1.8], [0.0, 1.0], [0.0, 1.8], [0.0], [0.0])
-    found = [scipy.optimize.minimize(loss, x, jac=True, bounds=[(0, 1), (0, 2)] * 3, tol=1e-14).fun for x in starts]
+    found = [
+        scipy.optimize.minimize(loss, x, jac=True, bounds=[(0, 1), (0, 2)] * 3, tol=1e-14).fun
+        for x in starts
+    ]
     assert len(set(np.round(found, 6))) > 3
     close(model.planner().welfare, -min(found))
 

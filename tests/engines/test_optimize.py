@@ -35,7 +35,9 @@ def test_the_objectives_unit_does_not_matter(unit):
 
 def test_domains_and_bounds_are_respected_and_reached_exactly():
     def distance(m):
-        return (m.scale - 300) ** 2 + (m.odds - 0.99) ** 2 - m.share + m.discount + (m.x[1] + 5) ** 2
+        return (
+            (m.scale - 300) ** 2 + (m.odds - 0.99) ** 2 - m.share + m.discount + (m.x[1] + 5) ** 2
+        )
 
     free = ["scale", "odds", "share", "discount", "x[1]"]
     best = jl.optimize(distance, Point(), free, bounds={"x[1]": (-0.3, None)})
@@ -47,7 +49,9 @@ def test_domains_and_bounds_are_respected_and_reached_exactly():
 def test_disclosure_needs_several_starts():
     def run(**options):
         model, bounds = jl.gaussian.Vives(tau_u=50), {"tau_theta": (1, 20)}
-        return jl.optimize(lambda m: -m.market().welfare, model, ["tau_theta"], bounds=bounds, **options)
+        return jl.optimize(
+            lambda m: -m.market().welfare, model, ["tau_theta"], bounds=bounds, **options
+        )
 
     best = run()
     with compilations() as seen:
@@ -61,7 +65,11 @@ def test_disclosure_needs_several_starts():
 def test_many_free_numbers():
     target = np.linspace(-1, 1, 150)
     best = jl.optimize(
-        lambda m: jnp.arange(1, 151) @ (m.x - target) ** 2, Point(x=0 * target), "x", bounds={"x": (0, None)}, starts=2
+        lambda m: jnp.arange(1, 151) @ (m.x - target) ** 2,
+        Point(x=0 * target),
+        "x",
+        bounds={"x": (0, None)},
+        starts=2,
     )
     close(best.model.x, target.clip(0), atol=1e-5)
 

@@ -16,7 +16,14 @@ TIMES = np.linspace(0, 50, 101)
 
 def summary(model):
     both = jl.compare(model)
-    return jnp.array([-both.market.welfare, -both.planner.welfare, both.market.weight[20], both.planner.precision[20]])
+    return jnp.array(
+        [
+            -both.market.welfare,
+            -both.planner.welfare,
+            both.market.weight[20],
+            both.planner.precision[20],
+        ]
+    )
 
 
 slopes = jax.jit(jax.jacrev(summary))
@@ -31,8 +38,16 @@ slopes = jax.jit(jax.jacrev(summary))
 )  # fmt: skip
 def test_reference_values(model, expected):
     market = model.market(times=10)
-    found = market.precision[0], market.private_precision[0], model.inflection_time(), -market.welfare
-    close([*found, slopes(model).tau_theta[0], model.critical_rate(), -model.planner().welfare], expected)
+    found = (
+        market.precision[0],
+        market.private_precision[0],
+        model.inflection_time(),
+        -market.welfare,
+    )
+    close(
+        [*found, slopes(model).tau_theta[0], model.critical_rate(), -model.planner().welfare],
+        expected,
+    )
 
 
 @pytest.mark.parametrize("model", [BOTH, AmadorWeill(1, 0.5, 5, 1e-7), AmadorWeill(2, 0.01, 0, 3)])
@@ -41,13 +56,23 @@ def test_paths_solve_their_differential_equations(model):
         return np.array([model.tau_u, model.tau_e]) * (precisions[1] / precisions.sum()) ** 2
 
     start = [model.tau_theta, model.tau_eps]
-    exact = scipy.integrate.solve_ivp(motion, (0, 50), start, "DOP853", TIMES, rtol=1e-12, atol=1e-15)
+    exact = scipy.integrate.solve_ivp(
+        motion, (0, 50), start, "DOP853", TIMES, rtol=1e-12, atol=1e-15
+    )
     close([model.market().precision, model.market().private_precision], exact.y)
 
     times = np.append(0, np.geomspace(1e-7, 500, 4000))
     team = model.planner(times)
-    close(scipy.integrate.simpson(0.05 * np.exp(-0.05 * times) * team.loss, x=times), -team.welfare, rtol=1e-7)
-    close(scipy.integrate.cumulative_simpson(np.square(team.weight), x=times), team.exposure[1:], rtol=1e-6)
+    close(
+        scipy.integrate.simpson(0.05 * np.exp(-0.05 * times) * team.loss, x=times),
+        -team.welfare,
+        rtol=1e-7,
+    )
+    close(
+        scipy.integrate.cumulative_simpson(np.square(team.weight), x=times),
+        team.exposure[1:],
+        rtol=1e-6,
+    )
     close(model.planner(times[:3000:30]).weight, team.weight[:3000:30])
 
 
@@ -65,9 +90,16 @@ def test_derivatives_match_differences():
 
 def test_information_hurts_only_below_the_critical_rate_and_a_lot_of_it_helps():
     critical = float(BOTH.critical_rate())
-    signs = [np.sign(slopes(BOTH.replace(rate=k * critical)).tau_theta[0]) for k in (0.01, 0.99, 1.01, 100)]
+    signs = [
+        np.sign(slopes(BOTH.replace(rate=k * critical)).tau_theta[0])
+        for k in (0.01, 0.99, 1.01, 100)
+    ]
     assert signs == [1, 1, -1, -1]
-    close([-BOTH.replace(tau_theta=x).market().welfare for x in (1, 2, 3)], [0.319, 0.343, 0.295], atol=5e-4)
+    close(
+        [-BOTH.replace(tau_theta=x).market().welfare for x in (1, 2, 3)],
+        [0.319, 0.343, 0.295],
+        atol=5e-4,
+    )
 
 
 def test_properties_over_wide_ranges():
@@ -83,7 +115,9 @@ def test_properties_over_wide_ranges():
     assert (both.relative_loss > -1e-12).all()
     assert ((team.subsidy > -1e-9) & (team.weight < 1)).all()
     tau_theta, tau_eps, tau_u, tau_e, _ = draws.T
-    assert ((inflection > 0) == (tau_eps / (tau_theta + tau_eps) < tau_e / (2 * (tau_u + tau_e)))).all()
+    assert (
+        (inflection > 0) == (tau_eps / (tau_theta + tau_eps) < tau_e / (2 * (tau_u + tau_e)))
+    ).all()
     seen = inflection < 50
     for peak in (np.diff(market.mean_slope).argmax(1) + 0.5, market.dispersion.argmax(1)):
         close(peak[seen] / 2, inflection[seen], atol=0.5)

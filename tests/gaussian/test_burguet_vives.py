@@ -48,10 +48,15 @@ def test_market_reference_values(model, expected):
         ("planner", (0.1, 0.5, 0.25, 1), [1.009224225, 2.01844845, 4.447711607, 0.05591283089, 9.428072983]),
     ],
 )  # fmt: skip
-def test_planners_reach_the_global_optimum_and_subsidies_decentralise_it(regime, parameters, expected):
+def test_planners_reach_the_global_optimum_and_subsidies_decentralise_it(
+    regime, parameters, expected
+):
     model = BurguetVives(*parameters)
     best = getattr(model, regime)()
-    close([best.weight[0], best.purchase[0], best.precision[10], best.subsidy[0], -best.welfare], expected)
+    close(
+        [best.weight[0], best.purchase[0], best.precision[10], best.subsidy[0], -best.welfare],
+        expected,
+    )
     assert (best.regime, best.optimality, best.model) == (regime, "global", model)
 
     inherited, (_, _, scale, power) = np.append(parameters[0], best.precision), parameters
@@ -92,10 +97,15 @@ def test_the_number_of_small_purchases_is_the_best_one():
     def loss(purchases):
         tau, total = 0.8646, 0
         for t, g in enumerate(purchases):
-            tau, total = tau + 0.03513 * (g / (g + tau)) ** 2, total + 0.99462**t * (1 / (g + tau) + 2.09149 * g)
+            tau, total = (
+                tau + 0.03513 * (g / (g + tau)) ** 2,
+                total + 0.99462**t * (1 / (g + tau) + 2.09149 * g),
+            )
         return total + 0.99462 ** len(purchases) / tau / (1 - 0.99462)
 
-    found = [scipy.optimize.minimize(loss, np.ones(count + more), tol=1e-9).fun for more in (-1, 0, 1)]
+    found = [
+        scipy.optimize.minimize(loss, np.ones(count + more), tol=1e-9).fun for more in (-1, 0, 1)
+    ]
     assert np.argmin(found) == 1
     close(-best.welfare, found[1])
 
@@ -118,11 +128,19 @@ def test_public_information_can_hurt_the_second_best():
 def test_the_relative_loss_need_not_fall_with_the_costs_curvature():
     losses = [BurguetVives(3, 1, 1, power).compare().relative_loss for power in (1, 1.5, 2, 3, 5)]
     close(losses, [0, 0.044, 0.051, 0.039, 0.053], atol=5e-4)
-    close([-getattr(BurguetVives(1, 20, 0.25, 1, 0.9), x)().welfare for x in REGIMES], [2.25, 1.714, 1.425], atol=5e-4)
+    close(
+        [-getattr(BurguetVives(1, 20, 0.25, 1, 0.9), x)().welfare for x in REGIMES],
+        [2.25, 1.714, 1.425],
+        atol=5e-4,
+    )
 
 
 def test_limits_of_the_market():
-    close(BurguetVives(cost_power=1e9).market().precision, jl.gaussian.Vives(tau_eps=1).market().precision, rtol=1e-7)
+    close(
+        BurguetVives(cost_power=1e9).market().precision,
+        jl.gaussian.Vives(tau_eps=1).market().precision,
+        rtol=1e-7,
+    )
     model, tau = BurguetVives(cost_power=1.5), 2.0
     g, slope = jax.value_and_grad(model.private_purchase)(tau)
     close(slope, -2 * g / (0.5 * (g + tau) + 2 * g))
@@ -143,4 +161,8 @@ def test_welfare_is_ordered_over_wide_ranges():
 
 def test_simulated_errors_match_the_precision_after_buying_stops():
     best = BurguetVives(1, 5, 0.25, 1).second_best()
-    close(jl.monte_carlo(best, 200_000, 10, record="error").variance["error"], 1 / best.precision[:10], rtol=0.015)
+    close(
+        jl.monte_carlo(best, 200_000, 10, record="error").variance["error"],
+        1 / best.precision[:10],
+        rtol=0.015,
+    )

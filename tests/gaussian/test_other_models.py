@@ -26,7 +26,11 @@ def test_long_lived_agents_against_a_kalman_filter_on_theta_and_the_common_error
         covariance -= np.outer(gain, gain) / (a * both @ gain + 1 / 5)
         close(market.precision[t], 1 / covariance[0, 0])
     stats = jl.monte_carlo(market, 200_000, 20, record=["error", "theta"])
-    close([stats.variance["error"] * market.precision[:20], 2 * stats.variance["theta"]], 1, rtol=0.015)
+    close(
+        [stats.variance["error"] * market.precision[:20], 2 * stats.variance["theta"]],
+        1,
+        rtol=0.015,
+    )
 
 
 @pytest.mark.parametrize(
@@ -37,11 +41,18 @@ def test_firms(unknown, expected):
     market = PriceLearning(1, 0.5, 5, unknown=unknown).market(1001)
     close([market.precision[10], market.precision[1000], market.output_gap[10]], expected)
 
-    model, sign = PriceLearning(demand_slope=2, cost_slope=0.5, unknown=unknown), 1 if unknown == "demand" else -1
+    model, sign = (
+        PriceLearning(demand_slope=2, cost_slope=0.5, unknown=unknown),
+        1 if unknown == "demand" else -1,
+    )
     assert model.compare().relative_loss > 0
     close(PriceLearning(1, 0.5, 5, 2, 0.5, 0, unknown).planner().response, model.market().response)
     runs, market = jl.simulate(model, 200_000, 8).to_xarray(), model.market()
-    close(((runs.output - sign * runs.theta / 2.5) ** 2).mean("path"), market.output_gap[:8], rtol=0.015)
+    close(
+        ((runs.output - sign * runs.theta / 2.5) ** 2).mean("path"),
+        market.output_gap[:8],
+        rtol=0.015,
+    )
     close((runs.error**2).mean("path"), 1 / market.precision[:8], rtol=0.015)
     close((runs.price + 2 * runs.output - (sign > 0) * runs.theta).var("path"), 0.2, rtol=0.015)
 
@@ -59,7 +70,9 @@ def test_bru_vives():
 def test_bru_vives_comparative_statics():
     def outcomes(x):
         both = BruVives(*x).compare()
-        return jax.numpy.array([both.market.weight, both.planner.weight, both.market.loss, both.planner.loss])
+        return jax.numpy.array(
+            [both.market.weight, both.planner.weight, both.market.loss, both.planner.loss]
+        )
 
     draws = 10 ** np.random.default_rng(0).uniform(-2, 2, (200, 3))
     values, slopes = jax.vmap(outcomes)(draws), jax.vmap(jax.jacfwd(outcomes))(draws)
@@ -71,16 +84,25 @@ def test_bru_vives_comparative_statics():
 
 def test_morris_shin():
     model, slope = MorrisShin(0.1, 1, 0.75), jax.grad(lambda m: m.market().loss)
-    close([model.market().weight, model.market().loss, slope(model).tau_theta], [0.7142857143, 1.326530612, 0.583090379])
+    close(
+        [model.market().weight, model.market().loss, slope(model).tau_theta],
+        [0.7142857143, 1.326530612, 0.583090379],
+    )
     close([model.planner().loss, slope(model.replace(tau_theta=0.125)).tau_theta], [1 / 1.1, 0])
-    assert [bar.get_height() for bar in model.compare().plot(show="loss").patches] == pytest.approx([1.3265306, 1 / 1.1])
+    assert [bar.get_height() for bar in model.compare().plot(show="loss").patches] == pytest.approx(
+        [1.3265306, 1 / 1.1]
+    )
 
 
-@pytest.mark.parametrize("model", [LongLivedAgents(), PriceLearning(), BruVives(), MorrisShin()], ids=repr)
+@pytest.mark.parametrize(
+    "model", [LongLivedAgents(), PriceLearning(), BruVives(), MorrisShin()], ids=repr
+)
 def test_gradients_under_jit_and_vmap(model):
     def loss(model):
         return jl.compare(model).relative_loss
 
-    slopes = jax.jit(jax.vmap(jax.grad(lambda x: loss(model.replace(tau_eps=x)))))(np.array([model.tau_eps, -1]))
+    slopes = jax.jit(jax.vmap(jax.grad(lambda x: loss(model.replace(tau_eps=x)))))(
+        np.array([model.tau_eps, -1])
+    )
     close(slopes[0], difference(loss, model, "tau_eps"), rtol=1e-6)
     assert np.isnan(slopes[1])
