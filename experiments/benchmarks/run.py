@@ -37,8 +37,8 @@ def best_times(*calls: Callable[[], Any]) -> list[float]:
 
 
 def report(title: str, ours: float, other: float, ratio: float, goal: str, met: bool) -> None:
-    times = f"{ours * 1e3:10.1f} ms{other * 1e3:10.1f} ms"
-    print(f"{title:58}{times}{ratio:9.1f}x  {goal}{'' if met else '  MISSED'}", flush=True)
+    times = f"{ours * 1e3:10.4g} ms{other * 1e3:10.4g} ms"
+    print(f"{title:58}{times}{ratio:9.3g}x  {goal}{'' if met else '  MISSED'}", flush=True)
 
 
 def against_rival(name: str) -> None:

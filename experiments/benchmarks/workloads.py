@@ -2,12 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import costly_rival
 import numpy as np
 import rivals
+import scipy_rivals
 
 import jaxlearn as jl
+from jaxlearn.gaussian import (
+    AmadorWeill,
+    BruVives,
+    BurguetVives,
+    LongLivedAgents,
+    MorrisShin,
+    PriceLearning,
+    Vives,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +54,7 @@ def vives_monte_carlo() -> Workload:
     paths, periods = 500_000, 200
 
     def ours() -> Any:
-        market = jl.gaussian.Vives().market(periods)
+        market = Vives().market(periods)
         stats = jl.monte_carlo(market, paths, periods, record="error")
         return stats.mean["error"], stats.variance["error"]
 
@@ -56,10 +68,63 @@ def team_sweep() -> Workload:
     tau_u = np.linspace(1, 10, 10_000)
 
     def ours() -> Any:
-        return jl.sweep(lambda m: jl.compare(m).relative_loss, jl.gaussian.Vives(), tau_u=tau_u)
+        return jl.sweep(lambda m: jl.compare(m).relative_loss, Vives(), tau_u=tau_u)
 
     title = "Team problem, 10,000 points (Numba)"
     return Workload(title, ours, lambda: rivals.team(tau_u), within(1e-8), 2)
 
 
-WORKLOADS = {make.__name__: make for make in (vives_monte_carlo, team_sweep)}
+def costly_team() -> Workload:
+    parameters = 2, 2, 1, 1.2, 0.95
+    return Workload(
+        "Costly team, one global solve (Numba)",
+        lambda: -BurguetVives(*parameters).planner().welfare,
+        lambda: costly_rival.loss(True, *parameters, 3000),
+        within(1e-6),
+        2,
+    )
+
+
+def beside_scipy(title: str, ours: Callable[[], Any], rival: Callable[[], Any]) -> Workload:
+    return Workload(f"{title} (SciPy)", ours, rival, within(1e-6))
+
+
+def losses(model: type, *parameters: Any) -> Callable[[], Any]:
+    def solve() -> Any:
+        both = model(*parameters).compare()
+        return -float(both.market.welfare), -float(both.planner.welfare)
+
+    return solve
+
+
+SCIPY_ROWS = {
+    "vives": ("Vives", Vives, (1, 0.5, 5, 0.5, 0.95)),
+    "burguet_vives": ("Burguet-Vives", BurguetVives, (2, 2, 1, 1.2, 0.95)),
+    "amador_weill": ("Amador-Weill", AmadorWeill, (1, 0.1, 1, 2, 0.05)),
+    "long_lived": ("Long-lived agents", LongLivedAgents, (1, 0.5, 5, 0.5, 0.95)),
+    "price_learning": ("Learning cost from prices", PriceLearning, (1, 0.5, 5, 1, 1, 0.95, "cost")),
+    "bru_vives": ("Bru-Vives", BruVives, (1, 0.5, 5)),
+    "morris_shin": ("Morris-Shin", MorrisShin, (0.1, 1, 0.75)),
+}
+
+
+def one_solve(name: str) -> Workload:
+    title, model, parameters = SCIPY_ROWS[name]
+    rival = partial(getattr(scipy_rivals, name), *parameters)
+    return beside_scipy(f"{title}, market and planner", losses(model, *parameters), rival)
+
+
+def bru_vives_sweep() -> Workload:
+    tau_u = np.linspace(1, 10, 10_000)
+    return beside_scipy(
+        "Bru-Vives, 10,000 points",
+        lambda: jl.sweep(lambda m: jl.compare(m).relative_loss, BruVives(), tau_u=tau_u),
+        lambda: [1 - np.divide(*scipy_rivals.bru_vives(1, 0.5, x)[::-1]) for x in tau_u],
+    )
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    **{make.__name__: make for make in (vives_monte_carlo, team_sweep, costly_team)},
+    **{name: partial(one_solve, name) for name in SCIPY_ROWS},
+    "bru_vives_sweep": bru_vives_sweep,
+}

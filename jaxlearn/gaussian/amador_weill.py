@@ -37,7 +37,8 @@ class AmadorWeill(Model):
     precision tau, and through noise of their own, which raises their private precision gamma.
     With weight a on the private estimate,
 
-        d tau / dt = tau_u a^2        d gamma / dt = tau_e a^2        loss = (1 - a)^2 / tau + a^2 / gamma
+        d tau / dt = tau_u a^2        d gamma / dt = tau_e a^2
+        loss = (1 - a)^2 / tau + a^2 / gamma
 
     The loss is paid once, at a date that arrives at `rate`. Agents take a = gamma / (gamma + tau).
     The name is often spelt Amador-Weil.

@@ -105,7 +105,7 @@ class _SecondBest(ControlProblem):
     economy: BurguetVives
 
     @property
-    def discount(self) -> jax.Array:  # type: ignore[override]
+    def discount(self) -> jax.Array:
         return self.economy.discount
 
     def initial_state(self) -> jax.Array:

@@ -77,7 +77,8 @@ class MorrisShin(Model):
     Each plays `(1 - r) E[theta] + r E[mean action]`, with r = coordination, while society cares
     only about the distance from theta. The public precision tau_theta is given:
 
-        a = (1 - r) tau_eps / (tau_theta + (1 - r) tau_eps)        loss = (1 - a)^2 / tau_theta + a^2 / tau_eps
+        a = (1 - r) tau_eps / (tau_theta + (1 - r) tau_eps)
+        loss = (1 - a)^2 / tau_theta + a^2 / tau_eps
 
     The team plays as if r were 0.
     """

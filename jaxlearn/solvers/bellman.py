@@ -221,7 +221,7 @@ def _climb(tried: Callable, starts: jax.Array, steps: jax.Array) -> _Choice:
 def _better(first: _Choice, second: _Choice) -> _Choice:
     wins = second.value > first.value
     coordinate = jnp.where(wins[..., None], second.coordinate, first.coordinate)
-    return _Choice(coordinate, *map(partial(jnp.where, wins), second[1:], first[1:]))
+    return _Choice(coordinate, *jax.tree.map(partial(jnp.where, wins), second[1:], first[1:]))
 
 
 def _evaluate(discount: jax.Array, policy: _Choice) -> jax.Array:

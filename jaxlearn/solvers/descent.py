@@ -107,7 +107,7 @@ class Search:
     def _finish(
         self, position: np.ndarray, slope: np.ndarray, history: list, first_slope: float
     ) -> Descent:
-        """Take the last digits by Newton's method, which needs no comparison of values, and judge."""
+        """Get the last digits by Newton's method, which compares no values, and then judge."""
         out_of_steps = len(history) > self.steps
         if len(position) > MAX_CURVATURE_SIZE:
             share = abs(np.where(self._held(position, slope), 0, slope)).max() / max(

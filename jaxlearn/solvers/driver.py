@@ -118,8 +118,12 @@ def _run(packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes) -> tuple[
             short = (path.status == 0) & (path.welfare < guess.least_welfare(start))
             path = path._replace(status=jnp.where(short, Status.NOT_GLOBAL, path.status))
         # Recomputing this part is cheaper than handing its many small arrays to a backward pass.
-        found = jax.checkpoint(_report, static_argnums=3)(problem, rule, path, sizes.periods)
-        return Outcome(*found, jnp.where(path.length > 0, path.residual, jnp.nan), path.status)
+        outputs, welfare = jax.checkpoint(_report, static_argnums=3)(
+            problem, rule, path, sizes.periods
+        )
+        return Outcome(
+            outputs, welfare, jnp.where(path.length > 0, path.residual, jnp.nan), path.status
+        )
 
     outcome = (
         from_state(dynamics.start) if starts is None else jax.vmap(from_state)(starts[:, None])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -61,7 +61,8 @@ class StateGrid(eqx.Module):
         return eqx.tree_at(lambda grid: (grid.focus, grid.pull), self, (focus, pull))
 
     def states(self) -> Float[Array, "node 1"]:
-        evenly = jnp.linspace(*self._pulled(self.ends), NODES)
+        first, last = self._pulled(self.ends)
+        evenly = jnp.linspace(first, last, NODES)
         half = (abs(evenly) - self._reach() - self.pull) / 2
         distance = half + jnp.sqrt(half**2 + abs(evenly) * self._reach())
         warped = self.centre + self.width * jnp.sinh(self.focus + jnp.sign(evenly) * distance)
@@ -93,7 +94,7 @@ def cell(position: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def fit(values: Float[Array, " node"]) -> Coefficients:
-    """A parabola for each cell. Taking the lesser curvature of its ends keeps kinks from ringing."""
+    """A parabola for each cell. The lesser curvature of its two ends keeps kinks from ringing."""
     bends = jnp.pad(jnp.diff(values, 2), 1, "edge")
     left, right = bends[:-1], bends[1:]
     bend = jnp.where(
@@ -102,7 +103,7 @@ def fit(values: Float[Array, " node"]) -> Coefficients:
     return jnp.stack([values[:-1], values[1:], bend], -1)
 
 
-def interpolate(parabola: Float[Array, " 3"], fraction: jax.Array) -> jax.Array:
+def interpolate(parabola: Any, fraction: jax.Array) -> jax.Array:
     low, high, bend = parabola
     return (1 - fraction) * low + fraction * high - fraction * (1 - fraction) / 2 * bend
 
@@ -116,7 +117,8 @@ def candidates(controls: int, per_axis: int) -> tuple[np.ndarray, np.ndarray]:
         inside = np.linspace(-1, 1, per_axis - 2) * (per_axis - 3) * 0.6
     gaps = np.gradient(inside) if per_axis > 3 else [1.0]
     axis, gaps = np.r_[-_AT_BOUND, inside, _AT_BOUND], np.r_[0, gaps, 0]
-    return tuple(np.array(list(itertools.product(x, repeat=controls))) for x in (axis, gaps))  # type: ignore[return-value]
+    points, widths = (list(itertools.product(x, repeat=controls)) for x in (axis, gaps))
+    return np.array(points), np.array(widths)
 
 
 def control_at(dynamics: Dynamics, state: State, coordinate: jax.Array) -> Control:
@@ -140,7 +142,7 @@ def _explore(dynamics: Dynamics, given: jax.Array, dates: jax.Array) -> tuple[ja
         states = jnp.append(ends, jnp.where(jnp.isnan(states), ends[0], states)).clip(-limit, limit)
         return jnp.array([states.min(), states.max()])
 
-    def tried(state: State, coordinate: jax.Array) -> State:
+    def tried(state: State, coordinate: Any) -> State:
         return dynamics.transition(state, control_at(dynamics, state, coordinate))
 
     def one_date(_: jax.Array, so_far: tuple) -> tuple:

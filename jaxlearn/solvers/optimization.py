@@ -191,7 +191,7 @@ def _optimum(descents: list[Descent], model: Model, space: Coordinates, sign: in
     kind = "maximum" if sign < 0 else "minimum"
     message = f"No {kind} was certified: {best.verdict.trouble}."
     if converged[chosen]:
-        message = f"A local {kind}, the best from {len(values)} starts, {agree.sum()} of which reached it."
+        message = f"A local {kind}, reached from {agree.sum()} of {len(values)} starts."
     history = np.full((len(descents), max(len(x.history) for x in descents)), np.nan)
     for row, descent in zip(history, descents, strict=True):
         row[: len(descent.history)] = descent.history
