@@ -1,4 +1,4 @@
-from . import gaussian
+from . import adoption, gaussian
 from .catalogue import load_model
 from .core.domains import Domain, Integers, Interval, OneOf
 from .core.errors import ConvergenceError, InputError, JaxlearnError, LimitError

@@ -5,12 +5,12 @@ import os
 import re
 from typing import Any
 
-from . import gaussian
+from . import adoption, gaussian
 from .core import storage
 from .core.errors import InputError, UnknownNameError
 from .core.model import Model
 
-_FAMILIES = (gaussian,)
+_FAMILIES = (gaussian, adoption)
 
 
 def models() -> dict[str, type[Model]]:

@@ -27,6 +27,7 @@ class Declaration:
     domain: Domain
     doc: str
     ndim: int
+    per_period: bool = False
 
     def convert(self, value: Any) -> Any:
         if self.domain.static:
@@ -45,7 +46,7 @@ class Declaration:
         if not self.domain.static:
             if not eqx.is_inexact_array(value):
                 raise InputError(f"{name} must be a number in {self.domain}, not {value!r}.")
-            if value.ndim != self.ndim or value.size == 0:
+            if value.ndim not in (self.ndim, self.ndim + self.per_period) or value.size == 0:
                 wanted = f"a {self.ndim}-dimensional array" if self.ndim else "one number"
                 raise InputError(
                     f"{name} must be {wanted} in {self.domain}, not an array of shape "
@@ -59,14 +60,15 @@ class Declaration:
             raise InputError(f"{name} = {shown!r} is outside its domain {self.domain}.")
 
 
-def parameter(default: Any, domain: Domain | str, doc: str) -> Any:
+def parameter(default: Any, domain: Domain | str, doc: str, *, per_period: bool = False) -> Any:
     """Declare a parameter of a model.
 
     `domain` is an interval such as `"(0, inf)"`, or `Integers(...)` or `OneOf(...)`. A real
     parameter becomes a float64 array with as many axes as its default; any other is static.
+    With `per_period` it may instead have one more axis, for a value in each period.
     """
     domain = Interval.parse(domain) if isinstance(domain, str) else domain
-    declaration = Declaration(domain, doc, np.ndim(default))
+    declaration = Declaration(domain, doc, np.ndim(default), per_period)
     default = default if declaration.ndim or domain.static else float(default)
     return eqx.field(
         converter=declaration.convert,
@@ -170,7 +172,9 @@ def declaration_of(model: Model, address: str) -> Declaration:
     if inner:
         return declaration_of(value, inner)
     declaration = field.metadata.get("declaration", Declaration(Interval(), "", np.ndim(value)))
-    return dataclasses.replace(declaration, ndim=declaration.ndim - len(index))
+    if not index:
+        return declaration
+    return Declaration(declaration.domain, declaration.doc, np.ndim(value) - len(index))
 
 
 def is_static(model: Model, address: str) -> bool:

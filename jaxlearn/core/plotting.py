@@ -31,6 +31,8 @@ class Curve:
     """Half the width of a band around the values."""
     faint: bool = False
     """Draw every entry as a thin line of one colour, as for sample paths."""
+    stems: bool = False
+    """Draw a stem at each point instead of a line, as for probabilities."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +104,7 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
     x = np.asarray(panel.x)
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
     marker = "o" if len(x) <= 12 else None
-    for curve in panel.curves:
+    for curve, symbol in zip(panel.curves, itertools.cycle("os^v")):
         lines = np.asarray(curve.values, float).reshape(len(x), -1)
         if curve.faint:
             axes.plot(x, lines, color="0.55", linewidth=0.5, alpha=0.6, marker=marker, markersize=2)
@@ -110,6 +112,11 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
         for entry, line in enumerate(lines.T[:_MAX_ENTRIES]):
             colour, dashes = next(styles)
             name = label(curve.name if lines.shape[1] == 1 else f"{curve.name} [{entry}]")
+            if curve.stems:
+                seen = line > 1e-4
+                axes.vlines(x[seen], 0, line[seen], color=colour, linestyle=dashes, linewidth=1)
+                axes.plot(x[seen], line[seen], symbol, color=colour, fillstyle="none", label=name)
+                continue
             axes.plot(x, line, color=colour, linestyle=dashes, marker=marker, label=name)
             if curve.spread is not None:
                 half = np.reshape(curve.spread, lines.shape)[:, entry]

@@ -14,9 +14,10 @@ from ..core.tracing import Packed, is_tracer, nan_unless
 from .solution import Solution
 
 TOLERANCE = 1e-8
+_ADVICE = "Try parameters that are fewer orders of magnitude apart."
 
 
-def certified(function: Callable, model: Model, *arguments: Any, what: str) -> tuple[Any, Any, Any]:
+def certified(function: Callable, model: Model, *arguments: Any, what: str, advice: str = _ADVICE) -> tuple[Any, Any, Any]:
     """Compile and run `answer, residual = function(model, *arguments)`; add whether it converged.
 
     A plain call that fails raises. A traced one gives NaN, in value and in gradient.
@@ -25,8 +26,7 @@ def certified(function: Callable, model: Model, *arguments: Any, what: str) -> t
     answer, residual, converged = _run(function, Packed(model), arguments)
     if not (is_tracer(converged) or converged):
         raise ConvergenceError(
-            f"The {what} of {model!r} failed, with residual {float(residual):.1e}. "
-            "Try parameters that are fewer orders of magnitude apart."
+            f"The {what} of {model!r} failed, with residual {float(residual):.1e}. {advice}"
         )
     return answer, residual, converged
 

@@ -69,7 +69,7 @@ class Comparison(Result):
             for name in names[:_COMPARED_OUTPUTS]
             for side in sides
         }
-        ((axis, dates),) = self.market.coordinates().items()
+        axis, dates = next(iter(self.market.coordinates().items()))
         return [verdicts, path_table(axis, dates, paths)]
 
     def panels(self) -> dict[str, Panel]:

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 
 _MAX_STEPS = 200
+_ZOOM = 1025
+_BESIDE = 1e-8
 _STEP_TOLERANCE = 1e-11  # Newton's method squares it, so the last step lands on rounding error
 
 
@@ -38,3 +40,34 @@ def increasing_root(function: Callable, lower: Any, upper: Any, guess: Any = Non
         return lax.while_loop(lambda loop: loop[-1] < _MAX_STEPS, step, loop)[0]
 
     return lax.custom_root(function, start[0], search, lambda linear, y: y / linear(jnp.ones(())))
+
+
+def first_minimum(function: Callable, parameters: Any) -> tuple[jax.Array, jax.Array]:
+    """The first local minimum of `function(parameters, x)` on [0, 1], and a residual.
+
+    It may be smooth, a kink or an end, and has the derivatives of that kind. At a jump in the
+    function there is no minimum, and the residual is large.
+    """
+    fixed = lax.stop_gradient(parameters)
+
+    def zoom(_: jax.Array, ends: jax.Array) -> jax.Array:
+        grid = jnp.linspace(ends[0], ends[1], _ZOOM)
+        values = jax.vmap(function, (None, 0))(fixed, grid)
+        lowest = jnp.append(jnp.diff(values) >= 0, True).argmax()
+        return grid[jnp.clip(lowest + jnp.array([-1, 1]), 0, _ZOOM - 1)]
+
+    ends = lax.fori_loop(0, 2, zoom, jnp.array([0.0, 1.0]))
+    with_slope = jax.value_and_grad(lambda x, parameters: function(parameters, x))
+    x = lax.stop_gradient(increasing_root(lambda x: with_slope(x, fixed)[1], *ends))
+    sides = (x + jnp.array([-_BESIDE, _BESIDE])).clip(0, 1)
+    (low, high), (falling, rising) = jax.vmap(with_slope, (0, None))(sides, parameters)
+    at_end, kinked = (x < _BESIDE) | (x > 1 - _BESIDE), rising - falling > 1e3 * _BESIDE
+
+    # A kink moves with the crossing of its two tangents, and a smooth minimum as Newton's steps do.
+    crossing = sides[0] + (low - high + rising * (sides[1] - sides[0])) / jnp.where(kinked, rising - falling, 1)
+    smooth = x
+    for _ in range(2):
+        slope, bend = jax.jvp(lambda x: with_slope(x, parameters)[1], (smooth,), (jnp.ones(()),))
+        smooth -= slope / jnp.where(kinked | at_end, 1, bend)
+    found = jnp.where(at_end, x.round(), jnp.where(kinked, crossing, smooth))
+    return found, jnp.where(at_end, 0, abs(found - x))

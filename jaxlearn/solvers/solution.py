@@ -89,7 +89,7 @@ class Solution(Result, NamedOutputs):
         remark = {
             None: "",
             "global": ": the global optimum",
-            "local": ": a local optimum (first-order conditions and concavity hold along the path)",
+            "local": ": a local optimum; only its first-order conditions are certified",
         }[self.optimality]
         return self.regime.replace("_", " ").capitalize() + remark
 
