@@ -109,7 +109,7 @@ def _ascend(lattice: Lattice) -> tuple[History, jax.Array]:
     start = market.reply(lattice, market.search(lattice), None)
     steps, heard = jnp.full_like(start.policy, 1 / lattice.unit), (start.loudness < 1).astype(float)
     loop = start, heard, steps, jnp.zeros_like(steps), jnp.inf, 0
-    return lax.while_loop(lambda loop: (loop[4] > 1e-13) & (loop[5] < _PASSES), step, loop)[:2]
+    return lax.while_loop(lambda loop: (loop[4] > 1e-13 * (1 + (loop[5] / 300) ** 2)) & (loop[5] < _PASSES), step, loop)[:2]
 
 
 def _residual(lattice: Lattice, history: History, heard: jax.Array) -> jax.Array:

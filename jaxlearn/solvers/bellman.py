@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -27,8 +28,8 @@ _INFEASIBLE = -1e200  # stands for a payoff that is not a number; finite, so tha
 _SETTLED = 1e-8
 _MAX_IMPROVEMENTS = 30
 _MAX_SWEEPS = 40
-_PEAKS = 3
-_REFINEMENTS = 3
+_CLOSER = np.linspace(-1.25, 1.25, 11)  # in gaps between candidates
+_REFINEMENTS = 2
 _AGREEMENT = 1e-3
 
 
@@ -174,10 +175,13 @@ def _improver(dynamics: Dynamics, grid: StateGrid) -> tuple:
             found = jax.vmap(jax.vmap(outcome), (None, 0))(states, coordinate)
             return _Choice(coordinate, worth(*found), *found)
 
-        # A coarse grid can rank two peaks wrongly, so each is climbed before they are compared.
-        peaks = _peaks(worth(*table), shape)
-        starts = jnp.concatenate([incumbent[None], coordinates[peaks]])
-        steps = jnp.concatenate([gaps[peaks[:1]] / 4, gaps[peaks]])
+        # A coarse grid can rank two peaks wrongly or see them as one. So look closer around the
+        # best, and climb each peak before comparing them.
+        first, *others = _peaks(worth(*table), shape, 3)
+        closer = tried(coordinates[first] + _CLOSER[:, None, None] * gaps[first])
+        twins = [closer.coordinate[i, jnp.arange(NODES)] for i in _peaks(closer.value, _CLOSER.shape, 2)]
+        starts = jnp.stack([incumbent, *twins, *(coordinates[i] for i in others)])
+        steps = jnp.stack([*[gaps[first] / 8] * 3, *(gaps[i] / 2 for i in others)])
         climbed = _climb(tried, starts, steps)
         best = jax.tree.map(lambda x: x[climbed.value.argmax(0), jnp.arange(NODES)], climbed)
         return _better(best, _Choice(best.coordinate, worth(*private), *private))
@@ -185,7 +189,7 @@ def _improver(dynamics: Dynamics, grid: StateGrid) -> tuple:
     return improve, _Choice(jnp.zeros((NODES, controls)), jnp.zeros(NODES), *private)
 
 
-def _peaks(values: Float[Array, "candidate node"], shape: tuple[int, ...]) -> jax.Array:
+def _peaks(values: Float[Array, "candidate node"], shape: tuple[int, ...], count: int) -> list:
     """At each node, the best candidate and the next best that stand above their neighbours."""
     grid = values.reshape(*shape, NODES)
     is_peak = jnp.ones(grid.shape, bool)
@@ -196,10 +200,10 @@ def _peaks(values: Float[Array, "candidate node"], shape: tuple[int, ...]) -> ja
             neighbour = lax.slice_in_dim(padded, offset, offset + size, axis=axis)
             is_peak &= grid - neighbour > 1e-12 * abs(grid)
     others, found = jnp.where(is_peak.reshape(values.shape), values, -jnp.inf), [values.argmax(0)]
-    while len(found) < _PEAKS:
+    while len(found) < count:
         others = jnp.where(jnp.arange(len(values))[:, None] == found[-1], -jnp.inf, others)
         found.append(others.argmax(0))
-    return jnp.stack(found)
+    return found
 
 
 def _climb(tried: Callable, starts: jax.Array, steps: jax.Array) -> _Choice:
