@@ -33,7 +33,9 @@ class Copeland(Model):
 
     prior: Real = parameter(0.45, "(0, 1)", "probability of the high state")
     signal_accuracy: Real = parameter(0.7, "(0.5, 1)", "probability that output matches the state")
-    noise_width: Real = parameter(0.6, "(0, inf)", "half-width of the noise, or one per period", per_period=True)
+    noise_width: Real = parameter(
+        0.6, "(0, inf)", "half-width of the noise, or one per period", per_period=True
+    )
     discount: Real = parameter(1.0, "[0, 1]", "discount factor")
     horizon: int = parameter(3, Integers(1), "number of periods")
     safe_output: Real = parameter(0.5, "(-inf, inf)", "output of the safe technology")
@@ -49,7 +51,9 @@ class Copeland(Model):
         "adoption": "Adoption",
         "belief": "One firm's belief",
     }
-    axes: ClassVar = dict.fromkeys(("policy", "mass_low", "mass_high", "value", "advantage"), ("node",))
+    axes: ClassVar = dict.fromkeys(
+        ("policy", "mass_low", "mass_high", "value", "advantage"), ("node",)
+    )
 
     @classmethod
     def table_2(cls) -> Self:
@@ -59,14 +63,18 @@ class Copeland(Model):
     def constraints(self) -> Mapping[str, Any]:
         shortfall, gain = self.gains()
         return {
-            "one noise_width, or one for each period of the horizon": self.noise_width.shape in ((), (self.horizon,)),
-            "a safe_output between the risky technology's means in the two states": (shortfall > 0) & (gain > 0),
+            "one noise_width, or one for each period of the horizon": self.noise_width.shape
+            in ((), (self.horizon,)),
+            "a safe_output between the risky technology's means in the two states": (shortfall > 0)
+            & (gain > 0),
         }
 
     def gains(self) -> tuple[jax.Array, jax.Array]:
         """The risky technology's expected shortfall in the low state, and its gain in the high."""
         spread = self.signal_accuracy * (self.high_output - self.low_output)
-        return self.safe_output - (self.high_output - spread), self.low_output + spread - self.safe_output
+        return self.safe_output - (
+            self.high_output - spread
+        ), self.low_output + spread - self.safe_output
 
     def beliefs(self, beyond: int = 0) -> jax.Array:
         """The belief at each node of a solution's tables, and at `beyond` more on either side."""
@@ -91,7 +99,9 @@ class Copeland(Model):
         periods respond; that costs exponentially more, and is offered for up to three periods.
         """
         if nested and self.horizon > 3:
-            raise InputError(f"nested=True allows a horizon of 3, not {self.horizon}. Use the stepwise form.")
+            raise InputError(
+                f"nested=True allows a horizon of 3, not {self.horizon}. Use the stepwise form."
+            )
         advice = "It does not settle: its rule jumps, so no solution need exist. planner() has one."
         return self._solve(_nested if nested else _stepwise, "pareto_planner", advice)
 
@@ -108,10 +118,14 @@ class Copeland(Model):
         """Simulating the model means simulating its market."""
         return self.market().as_process(periods)
 
-    def _solve(self, function: Callable, regime: str, advice: str, optimality: str | None = None) -> AdoptionSolution:
+    def _solve(
+        self, function: Callable, regime: str, advice: str, optimality: str | None = None
+    ) -> AdoptionSolution:
         size = _TABLES * 8 * 2 * self.horizon**2
         require_memory(size, f"A horizon of {self.horizon:,}", "Memory grows with its square.")
-        (outputs, welfare), residual, converged = certified(function, self, what=regime.replace("_", " "), advice=advice)
+        (outputs, welfare), residual, converged = certified(
+            function, self, what=regime.replace("_", " "), advice=advice
+        )
         return AdoptionSolution(self, outputs, welfare, converged, residual, regime, optimality)
 
 

@@ -32,17 +32,23 @@ class Adopters(Process):
         return {"high": Bernoulli(self.economy.prior)}
 
     def start(self, draws: Mapping[str, jax.Array]) -> _State:
-        return _State(draws["high"], jnp.array(False), jnp.array(len(self.reveal) - 1), jnp.array(0))
+        return _State(
+            draws["high"], jnp.array(False), jnp.array(len(self.reveal) - 1), jnp.array(0)
+        )
 
     def draws(self, state: _State) -> Mapping[str, Distribution]:
         accuracy = self.economy.signal_accuracy
         return {
-            "adopts": Bernoulli(jnp.where(state.revealed, state.high, self.policy[state.period, state.node])),
+            "adopts": Bernoulli(
+                jnp.where(state.revealed, state.high, self.policy[state.period, state.node])
+            ),
             "success": Bernoulli(jnp.where(state.high, accuracy, 1 - accuracy)),
             "reveals": Bernoulli(self.reveal[state.period]),
         }
 
-    def step(self, state: _State, draws: Mapping[str, jax.Array], t: jax.Array) -> tuple[_State, dict]:
+    def step(
+        self, state: _State, draws: Mapping[str, jax.Array], t: jax.Array
+    ) -> tuple[_State, dict]:
         economy, adopts, success = self.economy, draws["adopts"], draws["success"]
         node, revealed = state.node + adopts * (2 * success - 1), state.revealed | draws["reveals"]
         unrevealed_adoption = jnp.where(state.high, self.adoption[t, 1], self.adoption[t, 0])

@@ -47,13 +47,17 @@ class Lattice(eqx.Module):
     def of(cls, model: Any) -> "Lattice":
         accuracy, widths = model.signal_accuracy, jnp.broadcast_to(model.noise_width, model.horizon)
         nodes = jnp.zeros(2 * model.horizon - 1)
-        lattice = cls(model.prior, accuracy, model.discount, jnp.array(model.gains()), widths, nodes, nodes)
+        lattice = cls(
+            model.prior, accuracy, model.discount, jnp.array(model.gains()), widths, nodes, nodes
+        )
         return lattice.centred(jax.scipy.special.logit(model.prior))
 
     def centred(self, log_odds: jax.Array) -> "Lattice":
         """The lattice whose node 0 has these log odds of the high state."""
         at = log_odds + self.nodes * jax.scipy.special.logit(self.accuracy)
-        return eqx.tree_at(lambda x: (x.belief, x.doubt), self, (jax.nn.sigmoid(at), jax.nn.sigmoid(-at)))
+        return eqx.tree_at(
+            lambda x: (x.belief, x.doubt), self, (jax.nn.sigmoid(at), jax.nn.sigmoid(-at))
+        )
 
     @property
     def horizon(self) -> int:
@@ -98,7 +102,9 @@ class Lattice(eqx.Module):
         """What each node adds to the chance of revelation if all its firms adopt."""
         return (self.gains[0] * masses[0] + self.gains[1] * masses[1]) / (2 * self.widths[t])
 
-    def play(self, choose: Callable, rows: Any, restart: tuple | None = None) -> tuple[History, Any]:
+    def play(
+        self, choose: Callable, rows: Any, restart: tuple | None = None
+    ) -> tuple[History, Any]:
         """Run forwards with `policy, extra = choose(volume, rows[t])`; also stack the extras.
 
         `restart` is a period and the masses to put in place of those that reach it.
@@ -122,7 +128,11 @@ class Lattice(eqx.Module):
         def period(later: Nodes, row: tuple) -> tuple[Nodes, Nodes]:
             adopts, revealed = row
             ahead = later + adopts * (self.after_adopting(later) - later)
-            now = self.belief * self.gains[1] - adopts * self.myopic + self.discount * (1 - revealed) * ahead
+            now = (
+                self.belief * self.gains[1]
+                - adopts * self.myopic
+                + self.discount * (1 - revealed) * ahead
+            )
             return now, now
 
         end = jnp.zeros_like(self.belief)

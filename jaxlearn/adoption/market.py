@@ -25,7 +25,9 @@ def option_values(lattice: Lattice, reveal: jax.Array) -> Table:
 
 def advantage(lattice: Lattice, reveal: jax.Array) -> Table:
     """The gain from adopting over waiting."""
-    return lattice.myopic + lattice.discount * (1 - reveal[:, None]) * option_values(lattice, reveal)
+    return lattice.myopic + lattice.discount * (1 - reveal[:, None]) * option_values(
+        lattice, reveal
+    )
 
 
 def reply(lattice: Lattice, reveal: jax.Array, restart: tuple | None) -> History:
@@ -45,12 +47,19 @@ def reply(lattice: Lattice, reveal: jax.Array, restart: tuple | None) -> History
 def search(lattice: Lattice, restart: tuple | None = None) -> jax.Array:
     """The equilibrium's revelation probabilities, with no derivatives."""
     fixed = lax.stop_gradient((lattice, restart))
-    return relax(lambda r: _reproduced(fixed, r), jnp.zeros(lattice.horizon), least_weight=1e-4, passes=_PASSES)
+    return relax(
+        lambda r: _reproduced(fixed, r),
+        jnp.zeros(lattice.horizon),
+        least_weight=1e-4,
+        passes=_PASSES,
+    )
 
 
 def equilibrium(lattice: Lattice, restart: tuple | None = None) -> tuple[History, jax.Array]:
     """The equilibrium and its residual. `restart` is as in `Lattice.play`."""
-    reveal = as_root(lambda given, r: _reproduced(given, r) - r, (lattice, restart), search(lattice, restart))
+    reveal = as_root(
+        lambda given, r: _reproduced(given, r) - r, (lattice, restart), search(lattice, restart)
+    )
     history = reply(lattice, reveal, restart)
     gain = advantage(lattice, history.reveal)
     if restart:

@@ -20,7 +20,9 @@ def add_adopters(lattice: Lattice, volume: Nodes, later: Nodes) -> Nodes:
     louder = above(volume)
     option = later - lattice.after_adopting(later)
     slope = lattice.myopic + lattice.discount * (volume * later + (1 - louder) * option)
-    wanted = jnp.minimum(share(slope, 2 * lattice.discount * volume * option), share(1 - louder, volume))
+    wanted = jnp.minimum(
+        share(slope, 2 * lattice.discount * volume * option), share(1 - louder, volume)
+    )
     wanted = jnp.where(lattice.myopic > 0, 1, wanted)
     return jnp.where(above(1 - wanted) == 0, wanted, 0)
 
@@ -29,7 +31,10 @@ def stepwise(lattice: Lattice) -> tuple[History, jax.Array]:
     """A policy that one forward pass reproduces from its own losses, and how nearly it does."""
     fixed = lax.stop_gradient(lattice)
     start = market.reply(fixed, market.search(fixed), None).policy
-    found = _pass(fixed, relax(lambda policy: _pass(fixed, policy).policy, start, least_weight=0.01, passes=PASSES))
+    found = _pass(
+        fixed,
+        relax(lambda policy: _pass(fixed, policy).policy, start, least_weight=0.01, passes=PASSES),
+    )
     mixing = fixed.mixing(found)
 
     def conditions(given: tuple, shares: jax.Array) -> jax.Array:
@@ -37,7 +42,9 @@ def stepwise(lattice: Lattice) -> tuple[History, jax.Array]:
         passed = _pass(lattice, jnp.where(mixing, shares[:, None], policy))
         return jnp.where(mixing, passed.policy, 0).sum(1) - shares
 
-    shares = as_root(conditions, (lattice, found.policy, mixing), jnp.where(mixing, found.policy, 0).sum(1))
+    shares = as_root(
+        conditions, (lattice, found.policy, mixing), jnp.where(mixing, found.policy, 0).sum(1)
+    )
     history = lattice.follow(jnp.where(mixing, shares[:, None], found.policy))
     return history, abs(_pass(fixed, found.policy).policy - found.policy).max()
 
@@ -49,7 +56,9 @@ def nested(lattice: Lattice) -> tuple[History, jax.Array]:
     def history(lattice: Lattice, first: jax.Array) -> History:
         def choose(volume: Nodes, row: tuple) -> tuple[Nodes, None]:
             t, later = row
-            return jnp.where(t == 0, first * (lattice.nodes == 0), add_adopters(lattice, volume, later)), None
+            return jnp.where(
+                t == 0, first * (lattice.nodes == 0), add_adopters(lattice, volume, later)
+            ), None
 
         # Only the last period's losses are read, and it is myopic whatever came before.
         ahead = lattice.losses(myopic, jnp.zeros(lattice.horizon))[1:]
@@ -66,5 +75,7 @@ def nested(lattice: Lattice) -> tuple[History, jax.Array]:
 
 def _pass(lattice: Lattice, policy: Table) -> History:
     ahead = lattice.losses(policy, lattice.follow(policy).reveal)[1:]
-    found, _ = lattice.play(lambda volume, later: (add_adopters(lattice, volume, later), None), ahead)
+    found, _ = lattice.play(
+        lambda volume, later: (add_adopters(lattice, volume, later), None), ahead
+    )
     return found._replace(policy=jnp.where(lattice.reachable, found.policy, 0))

@@ -49,7 +49,9 @@ def optimum(lattice: Lattice) -> tuple[History, jax.Array]:
     on_kink = mixes & (heard > 0) & (heard < 1)
 
     # Only the mixing node's share and, on the kink, the multiplier respond to a small change.
-    def history_of(lattice: Lattice, found: History, mixing: jax.Array, shares: jax.Array) -> History:
+    def history_of(
+        lattice: Lattice, found: History, mixing: jax.Array, shares: jax.Array
+    ) -> History:
         return lattice.follow(jnp.where(mixing, shares[:, None], found.policy))
 
     def conditions(given: tuple, unknowns: jax.Array) -> jax.Array:
@@ -59,7 +61,10 @@ def optimum(lattice: Lattice) -> tuple[History, jax.Array]:
         own, informative = social_gains(lattice, history, heard)
         indifference = jnp.where(mixing, own + heard[:, None] * informative, 0).sum(1)
         return jnp.concatenate(
-            [jnp.where(mixing.any(1), indifference, shares), jnp.where(on_kink, history.loudness, heard)]
+            [
+                jnp.where(mixing.any(1), indifference, shares),
+                jnp.where(on_kink, history.loudness, heard),
+            ]
         )
 
     unknowns = jnp.concatenate([jnp.where(mixing, found.policy, 0).sum(1), heard])
@@ -94,7 +99,9 @@ def _ascend(lattice: Lattice) -> tuple[History, jax.Array]:
             return stepped(heard) @ volume - 1
 
         below, beyond = excess(jnp.ones(())) <= 0, excess(jnp.zeros(())) >= 0
-        heard = lax.cond(below | beyond, lambda: below.astype(float), lambda: increasing_root(excess, 0.0, 1.0))
+        heard = lax.cond(
+            below | beyond, lambda: below.astype(float), lambda: increasing_root(excess, 0.0, 1.0)
+        )
         return stepped(heard), heard
 
     def step(loop: tuple) -> tuple:
@@ -103,13 +110,19 @@ def _ascend(lattice: Lattice) -> tuple[History, jax.Array]:
         residual = _gaps(lattice, history, heard, own + heard[:, None] * informative)
         moved, heard = lattice.play(climb, (history.policy, steps, own, informative))
         move = moved.policy - history.policy
-        steps = adapt(steps, move, previous, 1 / (_STEP_RANGE * lattice.unit), _STEP_RANGE / lattice.unit)
+        steps = adapt(
+            steps, move, previous, 1 / (_STEP_RANGE * lattice.unit), _STEP_RANGE / lattice.unit
+        )
         return moved, heard, steps, move, residual, count + 1
 
     start = market.reply(lattice, market.search(lattice), None)
     steps, heard = jnp.full_like(start.policy, 1 / lattice.unit), (start.loudness < 1).astype(float)
     loop = start, heard, steps, jnp.zeros_like(steps), jnp.inf, 0
-    return lax.while_loop(lambda loop: (loop[4] > 1e-13 * (1 + (loop[5] / 300) ** 2)) & (loop[5] < _PASSES), step, loop)[:2]
+    return lax.while_loop(
+        lambda loop: (loop[4] > 1e-13 * (1 + (loop[5] / 300) ** 2)) & (loop[5] < _PASSES),
+        step,
+        loop,
+    )[:2]
 
 
 def _residual(lattice: Lattice, history: History, heard: jax.Array) -> jax.Array:

@@ -57,17 +57,24 @@ class AdoptionSolution(Solution):
         return found | extras | {"belief": Variable(("node",), self.belief)}
 
     def coordinates(self) -> dict[str, Any]:
-        return super().coordinates() | {"node": np.arange(1 - self.model.horizon, self.model.horizon)}
+        return super().coordinates() | {
+            "node": np.arange(1 - self.model.horizon, self.model.horizon)
+        }
 
     def heading(self) -> str:
         slack = self._extras().get("participation_slack")
-        return super().heading() + ("" if slack is None else f"\nLeast participation slack: {slack.min():.6g}")
+        return super().heading() + (
+            "" if slack is None else f"\nLeast participation slack: {slack.min():.6g}"
+        )
 
     def main_outputs(self) -> dict[str, jax.Array]:
         return {name: x for name, x in self.outputs.items() if x.ndim == 1} | self._extras()
 
     def panels(self) -> dict[str, Panel]:
-        paths = {name: Panel("Period", self.dates(), [Curve(self.regime, x)]) for name, x in self.main_outputs().items()}
+        paths = {
+            name: Panel("Period", self.dates(), [Curve(self.regime, x)])
+            for name, x in self.main_outputs().items()
+        }
         return paths | _belief_panels([self], self.model.horizon - 1)
 
     def _extras(self) -> dict[str, jax.Array]:
@@ -87,7 +94,9 @@ def plot_beliefs(*solutions: AdoptionSolution, period: int) -> "Axes":
 def _belief_panels(solutions: Any, period: int) -> dict[str, Panel]:
     label, belief = f"Belief in the high state, period {period}", solutions[0].belief
     return {
-        name: Panel(label, belief, [Curve(x.regime, x[name][period], stems=True) for x in solutions])
+        name: Panel(
+            label, belief, [Curve(x.regime, x[name][period], stems=True) for x in solutions]
+        )
         for name in ("mass_low", "mass_high")
     }
 

@@ -37,6 +37,10 @@ def save(data: "xarray.Dataset | xarray.DataArray", path: str | os.PathLike) -> 
             table = table.reset_index(drop=table.index.names == [None])
             table.rename(columns=_as_spreadsheet_text).to_csv(draft, index=False)
         else:
+            for name in (name for name in data.variables if "/" in str(name)):
+                raise InputError(
+                    f"A .nc file cannot hold the name {name!r}. Rename it, or use .csv."
+                )
             arrays = (name for name, x in data.items() if x.ndim and x.dtype.kind in "fiub")
             checksums = {name: {"fletcher32": True} for name in arrays}
             data = data.assign_attrs(jaxlearn_format=FORMAT)

@@ -291,9 +291,15 @@ _FOLDS: dict[str, Callable] = {
 }
 _EXACT: dict[str, Callable] = {
     "add": np.add,
+    "and": np.bitwise_and,
     "convert_element_type": lambda x: x,
+    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     "eq": np.equal,
+    "gt": np.greater,
+    "is_finite": np.isfinite,
     "mul": np.multiply,
     "neg": np.negative,
+    "or": np.bitwise_or,
+    "stop_gradient": lambda x: x,
     "sub": np.subtract,
 }

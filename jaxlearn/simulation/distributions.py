@@ -46,6 +46,10 @@ class Discrete(Distribution):
     @abc.abstractmethod
     def log_probability(self, value: jax.Array) -> jax.Array: ...
 
+    @abc.abstractmethod
+    def outcomes(self) -> int:
+        """How many values a sample can take, counting from 0."""
+
 
 class Normal(Distribution):
     mean: Any = _real(0.0)
@@ -84,6 +88,9 @@ class Bernoulli(Discrete):
     def log_probability(self, value: jax.Array) -> jax.Array:
         return jnp.log(jnp.where(value, self.probability, 1 - self.probability))
 
+    def outcomes(self) -> int:
+        return 2
+
     def is_valid(self) -> jax.Array:
         return (self.probability >= 0) & (self.probability <= 1)
 
@@ -108,6 +115,9 @@ class Categorical(Discrete):
 
     def is_valid(self) -> jax.Array:
         return jnp.isfinite(self.logits.max(-1))
+
+    def outcomes(self) -> int:
+        return self.logits.shape[-1]
 
     def _below_top(self) -> jax.Array:
         return self.logits - jax.lax.stop_gradient(self.logits).max(-1, keepdims=True)

@@ -75,7 +75,7 @@ class Job(eqx.Module):
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
         draws, carry = self._sample(process.draws(carry.state), noise, given, carry, weigh)
         state, outputs = process.step(carry.state, draws, t)
-        outputs = _like(layout.outputs, OrderedDict(outputs))
+        outputs = _like(layout.outputs, OrderedDict((k, _output(k, x)) for k, x in outputs.items()))
         return carry._replace(state=_like(layout.state, state)), self.recorder(outputs)
 
     def _sample(
@@ -108,8 +108,7 @@ def prepare(
     if dtype not in (float, "float64", "float32", np.float64, np.float32, jnp.float32, jnp.float64):
         raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
     dtype = jnp.dtype(dtype).name
-    if not is_tracer(seed):
-        seed = np.uint64(whole_number("seed", seed, 0, 2**64 - 1))
+    seed = _seed(seed)
     paths = None if paths is None else whole_number("paths", paths, most=MAX_PATHS)
     periods = None if periods is None else whole_number("periods", periods, most=MAX_PERIODS)
 
@@ -130,7 +129,23 @@ def prepare(
                 f"for {paths or 1} paths of {periods} periods."
             )
     recorder = Staged(functools.partial(_record, record), layout.outputs)
-    return Job(packed, recorder, initial, later, seed.astype(jnp.uint64), periods, dtype), paths
+    return Job(packed, recorder, initial, later, seed, periods, dtype), paths
+
+
+def _seed(seed: Any) -> Any:
+    if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        seed = jax.random.bits(seed, dtype=jnp.uint64) if seed.ndim == 0 else seed
+    if not is_tracer(seed):
+        return np.uint64(whole_number("seed", seed, 0, 2**64 - 1))
+    if seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer):
+        raise InputError(f"seed must be one integer or one jax.random.key, not {jax.typeof(seed)}.")
+    return seed.astype(jnp.uint64)
+
+
+def _output(name: str, value: Any) -> jax.Array:
+    if isinstance(value, Mapping) or jnp.iscomplexobj(array := jnp.asarray(value)):
+        raise InputError(f"The output {name!r} must be a real number or array.")
+    return array
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
@@ -168,7 +183,7 @@ def _layout(packed: Packed[Process], dtype: str) -> Layout:
         state = widened
     for key in initial_laws.keys() & laws.keys():
         raise InputError(f"{name} uses the name {key!r} in both initial_draws and draws.")
-    outputs = OrderedDict((key, jnp.asarray(x)) for key, x in stepped[1].items())
+    outputs = OrderedDict((key, _output(key, x)) for key, x in stepped[1].items())
     return Layout(initial_laws, _like(state, state), laws, _like(*[_in_dtype(outputs, dtype)] * 2))
 
 
@@ -189,6 +204,14 @@ def _shocks(shocks: Mapping, layout: Layout, dtype: str) -> tuple[dict, dict]:
         ):
             axes = ", ".join(["path", *["period"] * dated, *map(str, shape)])
             raise InputError(f"shocks[{name!r}] needs axes [{axes}], not shape {np.shape(values)}.")
+        if (
+            isinstance(law, Discrete)
+            and not is_tracer(values)
+            and not np.isin(values, range(law.outcomes())).all()
+        ):
+            raise InputError(
+                f"shocks[{name!r}] must be whole numbers from 0 to {law.outcomes() - 1}."
+            )
         sample = jax.eval_shape(lambda law: law.sample(jnp.zeros(law.full_shape())), law)
         found[dated][name] = _in_dtype(array.astype(sample.dtype), dtype)
     return found
@@ -203,8 +226,8 @@ def _record(record: Record, outputs: Mapping) -> OrderedDict:
     recorded = OrderedDict()
     for name, how in record.items():
         try:
-            recorded[name] = jnp.asarray(
-                (how if callable(how) else operator.itemgetter(how))(outputs)
+            recorded[name] = _output(
+                name, (how if callable(how) else operator.itemgetter(how))(outputs)
             )
         except KeyError as error:
             raise UnknownNameError("output", error.args[0], outputs) from None

@@ -87,6 +87,11 @@ def applies(dynamics: Dynamics, horizon: int | None) -> bool:
     )
 
 
+def is_thorough(dynamics: Dynamics) -> bool:
+    """With more controls the grid of them is too coarse to call its best point global."""
+    return math.prod(dynamics.control_shape) <= 2
+
+
 def solve(dynamics: Dynamics, starts: jax.Array, horizon: int | None) -> Greedy:
     """The optimal policy, on a grid that serves paths from any of the states `starts`."""
     # One problem fills the processor's vectors, so a batch goes one at a time, in bounded memory.
@@ -179,7 +184,9 @@ def _improver(dynamics: Dynamics, grid: StateGrid) -> tuple:
         # best, and climb each peak before comparing them.
         first, *others = _peaks(worth(*table), shape, 3)
         closer = tried(coordinates[first] + _CLOSER[:, None, None] * gaps[first])
-        twins = [closer.coordinate[i, jnp.arange(NODES)] for i in _peaks(closer.value, _CLOSER.shape, 2)]
+        twins = [
+            closer.coordinate[i, jnp.arange(NODES)] for i in _peaks(closer.value, _CLOSER.shape, 2)
+        ]
         starts = jnp.stack([incumbent, *twins, *(coordinates[i] for i in others)])
         steps = jnp.stack([*[gaps[first] / 8] * 3, *(gaps[i] / 2 for i in others)])
         climbed = _climb(tried, starts, steps)

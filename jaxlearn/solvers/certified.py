@@ -17,7 +17,9 @@ TOLERANCE = 1e-8
 _ADVICE = "Try parameters that are fewer orders of magnitude apart."
 
 
-def certified(function: Callable, model: Model, *arguments: Any, what: str, advice: str = _ADVICE) -> tuple[Any, Any, Any]:
+def certified(
+    function: Callable, model: Model, *arguments: Any, what: str, advice: str = _ADVICE
+) -> tuple[Any, Any, Any]:
     """Compile and run `answer, residual = function(model, *arguments)`; add whether it converged.
 
     A plain call that fails raises. A traced one gives NaN, in value and in gradient.

@@ -26,7 +26,8 @@ class Comparison(Result):
     @property
     def relative_loss(self) -> jax.Array:
         """What the planner gains, as a share of the size of the market's welfare."""
-        return (self.planner.welfare - self.market.welfare) / abs(self.market.welfare)
+        gain, size = self.planner.welfare - self.market.welfare, abs(self.market.welfare)
+        return gain / jnp.where((gain == 0) & (size == 0), 1, size)
 
     @property
     def converged(self) -> jax.Array:

@@ -28,7 +28,7 @@ _ADVICE = {
     Status.OUTSIDE_DOMAIN: "a parameter is outside its domain",
     Status.TAIL_TOO_LONG: "the dates after the first {rows:,} still matter. Raise max_periods, "
     "or check that discounted payoffs shrink",
-    Status.NOT_FINITE: "a payoff is not finite. Check payoff and transition within the bounds",
+    Status.NOT_FINITE: "a payoff is not finite. Check payoff and transition within the bounds, and that private choices, where a planner's search starts, keep them finite",
     Status.OUT_OF_BOUNDS: "a control is outside bounds(state)",
     Status.NOT_OPTIMAL: "Newton's method stopped with residual {residual:.1e}. Check that payoff "
     "and transition are smooth within the bounds and that an optimum exists; tighter bounds help",
@@ -118,9 +118,7 @@ def _run(packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes) -> tuple[
             short = (path.status == 0) & (path.welfare < guess.least_welfare(start))
             path = path._replace(status=jnp.where(short, Status.NOT_GLOBAL, path.status))
         # Recomputing this part is cheaper than handing its many small arrays to a backward pass.
-        outputs, welfare = jax.checkpoint(_report, static_argnums=3)(
-            problem, rule, path, sizes.periods
-        )
+        outputs, welfare = jax.checkpoint(_report, static_argnums=3)(problem, rule, path, sizes)
         return Outcome(
             outputs, welfare, jnp.where(path.length > 0, path.residual, jnp.nan), path.status
         )
@@ -128,17 +126,17 @@ def _run(packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes) -> tuple[
     outcome = (
         from_state(dynamics.start) if starts is None else jax.vmap(from_state)(starts[:, None])
     )
-    return outcome, _Fact(searches)
+    return outcome, _Fact(searches and bellman.is_thorough(dynamics))
 
 
 def _report(
-    dynamics: Dynamics, rule: Rule | None, path: Path, periods: int
+    dynamics: Dynamics, rule: Rule | None, path: Path, sizes: Sizes
 ) -> tuple[OrderedDict, jax.Array]:
     """The differentiable outputs and welfare along a path."""
     ok = path.status == Status.CONVERGED
     # Marking the inputs too makes a failure NaN in reverse mode, where masks would hide it.
     dynamics, rule = nan_unless(ok, (dynamics, rule))
-    system, unknowns, welfare = implicit.differentiable(dynamics, rule, path)
+    system, unknowns, welfare = implicit.differentiable(dynamics, rule, path, sizes.finite)
 
     def at_date(state: jax.Array, control: jax.Array, price: jax.Array) -> OrderedDict:
         model, shaped = dynamics.model, dynamics.shaped(state, control)
@@ -149,6 +147,7 @@ def _report(
         generic = moved, shaped[1], dynamics.payoff(state, control), price.reshape(moved.shape)
         return OrderedDict(own | dict(zip(GENERIC_OUTPUTS, generic, strict=True)) | own)
 
+    periods = sizes.periods
     states, prices = unknowns.states[:periods], system.prices(unknowns)[:periods]
     outputs = jax.vmap(at_date)(states, system.controls(unknowns, periods), prices)
     return nan_unless(ok, (outputs, welfare))

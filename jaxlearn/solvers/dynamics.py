@@ -1,6 +1,7 @@
 """A control problem as the solvers see it: on flat vectors, with a rule for choosing controls."""
 
 import abc
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -28,7 +29,11 @@ class Dynamics(eqx.Module):
 
     def __init__(self, packed: Packed["ControlProblem"]) -> None:
         model = packed.unpack()
-        state = jnp.asarray(model.initial_state(), float)
+        if isinstance(first := model.initial_state(), Mapping):
+            raise InputError(
+                f"{type(model).__name__}: the state must be a number or an array, not a dict."
+            )
+        state = jnp.asarray(first, float)
         control = jax.eval_shape(lambda x: jnp.asarray(model.private_choice(x), float), state)
         self.packed, self.start = packed, state.ravel()
         self.state_shape, self.control_shape = state.shape, control.shape

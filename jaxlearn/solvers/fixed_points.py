@@ -10,7 +10,9 @@ from jax import lax
 _COLUMNS = 16  # of a Jacobian at a time, which bounds its memory
 
 
-def adapt(weights: jax.Array, move: jax.Array, previous: jax.Array, least: Any, most: Any) -> jax.Array:
+def adapt(
+    weights: jax.Array, move: jax.Array, previous: jax.Array, least: Any, most: Any
+) -> jax.Array:
     """Halve each entry's step when its move changes sign, and otherwise let it grow."""
     return jnp.where(move * previous < 0, weights / 2, 1.1 * weights).clip(least, most)
 

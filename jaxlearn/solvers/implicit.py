@@ -18,13 +18,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from . import lanes
+from ..core.tracing import nan_unless
+from . import lanes, newton
 from .dynamics import Control, Dynamics, Rule, State
 from .lanes import Rows
 from .paths import Path
-from .riccati import Affine, Quadratic, solve_definite, substitute
+from .riccati import Affine, Quadratic, hamiltonian, solve_definite, substitute
 
 _ON_BOUND = 1e-9
+_CUT_OFF = 1e-9
 
 
 class Unknowns(NamedTuple):
@@ -73,7 +75,7 @@ class System(eqx.Module):
 
     def conditions(self, unknowns: Unknowns) -> Unknowns:
         def at(stage: Callable, point: jax.Array, price: State) -> tuple:
-            return jax.grad(_hamiltonian)(point, stage, price), stage(point)[1]
+            return jax.grad(hamiltonian)(point, stage, price), stage(point)[1]
 
         slopes, moved = self.each_date(at, unknowns)
         by_state, by_free = jnp.split(slopes, [moved.shape[1]], 1)
@@ -94,7 +96,7 @@ class System(eqx.Module):
 
 
 def differentiable(
-    dynamics: Dynamics, rule: Rule | None, path: Path
+    dynamics: Dynamics, rule: Rule | None, path: Path, finite: bool
 ) -> tuple[System, Unknowns, Any]:
     """The path's system, unknowns and welfare, as functions of `dynamics` and `rule`."""
     fixed_dynamics, fixed_rule = lax.stop_gradient((dynamics, rule))
@@ -104,9 +106,15 @@ def differentiable(
         lower, upper = jax.vmap(fixed_dynamics.bounds)(path.states)
         slack = _ON_BOUND * abs(free)
         sides = jnp.where(free <= lower + slack, -1, free >= upper - slack).astype(jnp.int8)
-    costates = lanes.lanewise(_costates)(
-        fixed_dynamics, fixed_rule, (path.states, free, sides), path.length
-    )
+        costates = lanes.lanewise(newton.marginal_values)(
+            fixed_dynamics, path.states, free, path.length
+        )
+    else:
+        costates, cut_short = lanes.lanewise(_costates_under)(
+            fixed_dynamics, fixed_rule, path.states, path.length
+        )
+        # On an unstable path welfare can be finite while its slope is not.
+        costates = costates if finite else nan_unless(~cut_short, costates)
     system = System(dynamics, rule, sides, path.length)
     unknowns = Unknowns(path.states, free, costates)
     return system, _solution(system, unknowns), _welfare(system, unknowns, path.welfare)
@@ -175,25 +183,30 @@ def _stage(dynamics: Dynamics, rule: Rule | None, side: jax.Array, t: jax.Array)
     return stage
 
 
-def _hamiltonian(point: jax.Array, stage: Callable, price: State) -> jax.Array:
-    payoff, moved = stage(point)
-    return payoff + price @ moved
+def _costates_under(
+    dynamics: Dynamics, rule: Rule, states: jax.Array, length: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The slope of a rule's value along its path, and whether the last two dates still matter."""
 
+    def step(constants: tuple, later: tuple, row: tuple, t: jax.Array) -> tuple[tuple, tuple]:
+        (dynamics, rule, last), (costate, from_end, largest) = constants, later
+        _, pull_back = jax.vjp(_stage(dynamics, rule, jnp.zeros(0), t), row[0])
+        (costate,) = pull_back((jnp.ones(()), dynamics.discount * costate))
+        (from_end,) = pull_back(((t >= last - 1).astype(float), dynamics.discount * from_end))
+        return (costate, from_end, abs(costate).max() + dynamics.discount * largest), (costate,)
 
-def _costates(dynamics: Dynamics, rule: Rule | None, rows: tuple, length: jax.Array) -> jax.Array:
-    def step(constants: tuple, later: State, row: tuple, t: jax.Array) -> tuple[State, tuple]:
-        (dynamics, rule), (state, free, side) = constants, row
-        stage, price = _stage(dynamics, rule, side, t), dynamics.discount * later
-        costate = jax.grad(_hamiltonian)(jnp.concatenate([state, free]), stage, price)[: len(state)]
-        return costate, (costate,)
-
-    dates, n, count = rows[0].shape
-    read, write = Rows.of(*rows), Rows.blank(dates, count, (n,))
-    end = jnp.zeros((n, count))
-    _, written = lanes.scan(
-        step, (dynamics, rule), end, length, read=read, write=write, reverse=True
+    dates, n, count = states.shape
+    read, write, zero = Rows.of(states), Rows.blank(dates, count, (n,)), jnp.zeros((n, count))
+    (_, from_end, largest), written = lanes.scan(
+        step,
+        (dynamics, rule, length - 1),
+        (zero, zero, zero[0]),
+        length,
+        read=read,
+        write=write,
+        reverse=True,
     )
-    return written.arrays()[0]
+    return written.arrays()[0], abs(from_end).max(0) > _CUT_OFF * largest
 
 
 def _solve_linear(
@@ -222,7 +235,7 @@ def _two_passes(constants: tuple, rows: tuple, first: jax.Array, length: jax.Arr
         held = jnp.concatenate([jnp.zeros(n), abs(side)])
         objective = Quadratic(
             back * (ahead.slope - ahead.curvature @ arrival) @ push - pull,
-            jax.hessian(_hamiltonian)(point, stage, price)
+            jax.hessian(hamiltonian)(point, stage, price)
             + back * forth * push.T @ ahead.curvature @ push
             - held * jnp.eye(n + m),
         )

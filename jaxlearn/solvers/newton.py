@@ -16,12 +16,15 @@ from jax import lax
 from . import lanes
 from .dynamics import Control, Dynamics, State
 from .lanes import Rows
-from .riccati import Affine, Quadratic, solve_definite, substitute
+from .riccati import Affine, Quadratic, hamiltonian, solve_definite, substitute
 
 TOLERANCE = 1e-10
 MAX_ITERATIONS = 200
 _SMALLEST_STEP = 1e-9
 _SETTLED = 1e-5  # a smaller correction changes welfare by too little for a line search to judge
+_MOST_OF_THE_WAY = 0.9
+_HARD = 1e3
+_CLOSE = 1e-13
 _NEAR_ZERO = 1e-5  # below this size, a control's error counts absolutely
 
 
@@ -37,98 +40,164 @@ class Review(NamedTuple):
 
 
 def improve(
-    dynamics: Dynamics, path: Rows, length: jax.Array, periods: int
+    dynamics: Dynamics, path: Rows, length: jax.Array, periods: int, sketched: jax.Array
 ) -> tuple[Rows, jax.Array]:
-    """Climb from `path` to a local optimum; return it with its residual."""
-    (rows, _, count), ((n,), (m,)) = path.buffer.shape, path.shapes
-    zero = jnp.zeros(count)
-    end = Quadratic(jnp.zeros((n, count)), jnp.zeros((n, n, count)))
-    start = Review(end, zero, jnp.zeros(count, int))
+    """Climb from `path` to a local optimum; return it with its residual.
 
+    A `sketched` path does not obey the transition. Its first pass applies feedback alone, which
+    gives one that does.
+    """
+    (rows, _, count), ((n,), (m,)) = path.buffer.shape, path.shapes
     backward_step = functools.partial(_backward_step, periods=periods)
 
     def iterate(loop: tuple) -> tuple:
-        path, plan, _, active, iteration = loop
+        path, plan, _, hopeful, active, iteration = loop
         review, plan = lanes.scan(
-            backward_step, dynamics, start, length, read=path, write=plan, reverse=True
+            backward_step,
+            (dynamics, hopeful),
+            _at_end(n, count),
+            length,
+            read=path,
+            write=plan,
+            reverse=True,
         )
-        active &= (review.residual > TOLERANCE) & (iteration < MAX_ITERATIONS)
-        path, moved = _line_search(dynamics, path, plan, review, active, length)
-        return path, plan, review.residual, moved, iteration + 1
+        repair = sketched & (iteration == 0)
+        active &= ~(review.residual <= TOLERANCE) & (iteration < MAX_ITERATIONS) & ~repair
+        path, size = _line_search(dynamics, path, plan, review, active, repair.any(), length)
+        # Newton's method counts on the later corrections being made in full. While they are not,
+        # each date takes the others as they stand, which is slower but always leads uphill.
+        active = (size > 0) | (active & hopeful) | repair
+        return path, plan, review.residual, size == 1, active, iteration + 1
 
-    plan = Rows.blank(rows, count, (n,), (m,), (m,), (m, n))
-    loop = path, plan, zero, jnp.ones(count, bool), 0
-    path, _, residual, _, _ = lax.while_loop(lambda loop: loop[3].any(), iterate, loop)
+    plan, everyone = Rows.blank(rows, count, (n,), (m,), (m,), (m, n)), jnp.ones(count, bool)
+    loop = path, plan, jnp.zeros(count), ~sketched, everyone, 0
+    path, _, residual, *_ = lax.while_loop(lambda loop: loop[4].any(), iterate, loop)
     return path, residual
 
 
+def marginal_values(
+    dynamics: Dynamics, states: jax.Array, controls: jax.Array, length: jax.Array
+) -> jax.Array:
+    """The slope of the value function along an optimal path.
+
+    It allows for the controls' feedback. With the controls held fixed, the recursion would be the
+    same in theory, but would amplify errors whenever the state is unstable on its own.
+    """
+
+    def step(dynamics: Dynamics, later: Review, row: tuple, t: jax.Array) -> tuple[Review, tuple]:
+        review, _ = _backward_step((dynamics, False), later, row, t, periods=0)
+        return later._replace(ahead=review.ahead), (review.ahead.slope,)
+
+    dates, n, count = states.shape
+    read, write = Rows.of(states, controls), Rows.blank(dates, count, (n,))
+    _, written = lanes.scan(
+        step, dynamics, _at_end(n, count), length, read=read, write=write, reverse=True
+    )
+    return written.arrays()[0]
+
+
+def _at_end(n: int, count: int) -> Review:
+    nothing = Quadratic(jnp.zeros((n, count)), jnp.zeros((n, n, count)))
+    return Review(nothing, jnp.zeros(count), jnp.zeros(count, int))
+
+
+def _carried(
+    dynamics: Dynamics, control: Control, old_state: State, state: State, heading: Control
+) -> Control:
+    """The control that keeps its place between the bounds as they move with the state.
+
+    Corrections are made in these terms. Otherwise a state that matters only through the bounds,
+    as wealth does when the control is consumption, would look worthless until they were reached.
+    Where the bounds met, the control keeps to the one on the side of `heading`'s sign bit.
+    """
+    old, new = dynamics.bounds(old_state), dynamics.bounds(state)
+    has_lower, has_upper = map(jnp.isfinite, old)
+    apart = old[1] > old[0]
+    from_lower = jnp.where(apart, has_lower, jnp.signbit(heading))
+    old_anchor, anchor = (
+        jnp.where(from_lower, lower, jnp.where(has_upper, upper, 0)) for lower, upper in (old, new)
+    )
+    old_width, width = (
+        jnp.where(has_lower & has_upper & apart, upper - lower, 1) for lower, upper in (old, new)
+    )
+    stretch = width / old_width
+    stretch += lax.stop_gradient(jnp.where(width == old_width, 1 - stretch, 0))  # exactly 1 if so
+    return stretch * control + (anchor - stretch * old_anchor)
+
+
 def _backward_step(
-    dynamics: Dynamics, later: Review, row: tuple[State, Control], t: jax.Array, periods: int
+    constants: tuple, later: Review, row: tuple[State, Control], t: jax.Array, periods: int
 ) -> tuple[Review, tuple]:
-    state, control = row
+    (dynamics, hopeful), (state, control) = constants, row
     n, discount, point = len(state), dynamics.discount, jnp.concatenate(row)
 
-    def hamiltonian(point: jax.Array) -> jax.Array:
-        price = discount * later.ahead.slope
-        return dynamics.payoff(point[:n], point[n:]) + price @ dynamics.transition(
-            point[:n], point[n:]
-        )
-
-    push = jax.jacfwd(lambda point: dynamics.transition(point[:n], point[n:]))(point)
-    objective = Quadratic(
-        jax.grad(hamiltonian)(point),
-        jax.hessian(hamiltonian)(point) + push.T @ (discount * later.ahead.curvature) @ push,
+    price = discount * later.ahead.slope
+    heading = jax.grad(hamiltonian)(
+        control, lambda u: (dynamics.payoff(state, u), dynamics.transition(state, u)), price
     )
-    move, bend, error = _best_move(dynamics, objective, state, control)
-    ahead = substitute(objective, move)
 
+    def stage(point: jax.Array) -> tuple[jax.Array, State]:
+        chosen = _carried(dynamics, point[n:], state, point[:n], heading)
+        return dynamics.payoff(point[:n], chosen), dynamics.transition(point[:n], chosen)
+
+    push = jax.jacfwd(stage)(point)[1]
+    objective = Quadratic(
+        jax.grad(hamiltonian)(point, stage, price),
+        jax.hessian(hamiltonian)(point, stage, price)
+        + push.T @ (discount * later.ahead.curvature) @ push,
+    )
+    move, error = _best_move(objective, state, control, *dynamics.bounds(state))
     residual = jnp.maximum(error, jnp.where(t < periods - 1, 1, discount) * later.residual)
     unsettled = (t < periods) & (jnp.where(t < periods - 1, error, residual) > _SETTLED)
+    expected = move._replace(shift=jnp.where(hopeful, move.shift, 0))
     review = Review(
-        Quadratic(ahead.slope, ahead.curvature + bend),
-        residual,
-        jnp.where(unsettled, t, later.unsettled),
+        substitute(objective, expected), residual, jnp.where(unsettled, t, later.unsettled)
     )
     return review, (state, control, *move)
 
 
 def _best_move(
-    dynamics: Dynamics, objective: Quadratic, state: State, control: Control
-) -> tuple[Affine, jax.Array, jax.Array]:
-    """A projected Newton step, the curvature that active bounds add, and its relative size."""
+    objective: Quadratic, state: State, control: Control, lower: Control, upper: Control
+) -> tuple[Affine, jax.Array]:
+    """A projected Newton step, and its relative size."""
     n = len(state)
     slope = objective.slope[n:]
     cross, curvature = objective.curvature[n:, :n], objective.curvature[n:, n:]
-    steepness = abs((curvature * jnp.eye(len(control))).sum(1))
-
-    def bound(state: State) -> Control:
-        lower, upper = dynamics.bounds(state)
-        return jnp.where(slope > 0, upper, lower)
 
     # A control is held at the bound that it heads for if its own Newton step would get there.
-    gap = bound(state) - control
-    held = abs(slope) >= steepness * abs(gap)
-    follow = jnp.where(held[:, None], jax.jacfwd(bound)(state), 0)
-    bend = jax.hessian(lambda state: jnp.where(held, slope, 0) @ bound(state))(state)
-
+    gap = jnp.where(slope > 0, upper, lower) - control
+    resistance = abs((curvature * jnp.eye(len(control))).sum(1) * gap)
+    held = abs(slope) >= resistance
+    # The payoff may be singular there, so it lands only once the bound is pressed hard or close.
+    lands = (abs(slope) >= _HARD * resistance) | (
+        abs(gap) <= _CLOSE * jnp.minimum(upper - lower, 1)
+    )
+    gap = jnp.where(lands, gap, _MOST_OF_THE_WAY * gap)
     free_block = jnp.where(held[:, None] | held[None], jnp.eye(len(control)), -curvature)
-    pulls = jnp.where(held[:, None], 0, jnp.column_stack([slope, cross + curvature @ follow]))
+    pulls = jnp.where(held[:, None], 0, jnp.column_stack([slope, cross]))
     steps, concave = solve_definite(free_block, pulls)
-    move = Affine(jnp.where(held, gap, steps[:, 0]), follow + jnp.where(concave, steps[:, 1:], 0))
+    move = Affine(
+        jnp.where(held, jnp.copysign(gap, slope), steps[:, 0]), jnp.where(concave, steps[:, 1:], 0)
+    )
 
     # Near a bound at zero the payoff may be singular, so there a tiny control is still judged
     # relative to its own size. Elsewhere it may merely be crossing zero.
-    lower, upper = dynamics.bounds(state)
     floor = jnp.where((lower == 0) | (upper == 0), 1e-300, _NEAR_ZERO)
     scale = abs(control) + abs(move.feedback) @ abs(state) + floor
     size = jnp.where(concave, abs(move.shift), scale)
-    return move, bend, (size / (scale + size)).max()
+    return move, (size / (scale + size)).max()
 
 
 def _line_search(
-    dynamics: Dynamics, path: Rows, plan: Rows, review: Review, active: jax.Array, length: jax.Array
+    dynamics: Dynamics,
+    path: Rows,
+    plan: Rows,
+    review: Review,
+    active: jax.Array,
+    repair: jax.Array,
+    length: jax.Array,
 ) -> tuple[Rows, jax.Array]:
-    """Apply as much of the corrections as raises welfare; return the path and who moved.
+    """Apply as much of the corrections as raises welfare; return the path and that share.
 
     Welfare from date 0 cannot see a mistake at a late date, which it discounts to nothing. So the
     dates that are already settled wait, and welfare is measured from the first that is not.
@@ -137,10 +206,8 @@ def _line_search(
 
     def attempt(loop: tuple) -> tuple:
         path, size, _ = loop
-        constants, carry = (
-            (dynamics, size, review.unsettled),
-            (dynamics.start, zero + 1, zero, zero),
-        )
+        constants = dynamics, size, review.unsettled
+        carry = dynamics.start, zero + 1, zero, zero
         (_, _, value, magnitude), path = lanes.scan(
             _forward_step, constants, carry, length, read=plan, write=path
         )
@@ -149,19 +216,24 @@ def _line_search(
         smaller = jnp.where(size > _SMALLEST_STEP, size / 2, 0)
         return path, jnp.where(retry, smaller, size), retry.any()
 
-    loop = path, jnp.where(active, 1.0, zero), active.any()
+    loop = path, jnp.where(active, 1.0, zero), active.any() | repair
     path, size, _ = lax.while_loop(lambda loop: loop[2], attempt, loop)
-    return path, size > 0
+    return path, size
 
 
 def _forward_step(constants: tuple, carry: tuple, row: tuple, t: jax.Array) -> tuple[tuple, tuple]:
     (dynamics, size, first), (state, weight, value, magnitude) = constants, carry
     old_state, old_control, shift, feedback = row
     moves = (t >= first) & (size > 0)
-    corrected = old_control + size * shift + feedback @ (state - old_state)
-    control = jnp.where(moves, jnp.clip(corrected, *dynamics.bounds(state)), old_control)
+    # Dates that wait keep their feedback, or an unstable transition would amplify rounding.
+    aim, old_bounds = old_control + jnp.where(moves, size, 0) * shift, dynamics.bounds(old_state)
+    limits = (_MOST_OF_THE_WAY * bound + (1 - _MOST_OF_THE_WAY) * aim for bound in old_bounds)
+    corrected = jnp.clip(aim + feedback @ (state - old_state), *limits)
+    control = jnp.clip(
+        _carried(dynamics, corrected, old_state, state, shift), *dynamics.bounds(state)
+    )
     payoff = dynamics.payoff(state, control)
-    gain = weight * (payoff - dynamics.payoff(old_state, old_control))
+    gain = jnp.where(moves, weight * (payoff - dynamics.payoff(old_state, old_control)), 0)
     weight = jnp.where(moves, dynamics.discount * weight, weight)
     carry = (
         dynamics.transition(state, control),

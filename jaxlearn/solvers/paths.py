@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from . import lanes, newton
-from .dynamics import Control, Dynamics, Rule, State
+from .dynamics import Control, Dynamics, PrivateChoice, Rule, State
 from .lanes import Rows
 from .newton import TOLERANCE
 
@@ -26,6 +26,15 @@ class Status(enum.IntEnum):
     OUT_OF_BOUNDS = enum.auto()
     NOT_OPTIMAL = enum.auto()
     NOT_GLOBAL = enum.auto()
+
+
+class _Origin(enum.IntEnum):
+    """Where a planner's search starts. If it fails, it starts again from the next of these."""
+
+    RULE = 0
+    MARKET = 1
+    STANDSTILL = 2
+    """Feedback around the first state, which serves when the market's path explodes."""
 
 
 class Sizes(NamedTuple):
@@ -75,17 +84,25 @@ def _search(
     zero, (n, count) = jnp.zeros(length.shape), dynamics.start.shape
 
     def follow_step(constants: tuple, state: State, _: tuple, t: jax.Array) -> tuple[State, tuple]:
-        dynamics, rule = constants
+        dynamics, rule, origin = constants
         control = rule(dynamics, state, t)
-        control = jnp.clip(control, *dynamics.bounds(state)) if optimise else control
-        return dynamics.transition(state, control), (state, control)
+        if not optimise:
+            return dynamics.transition(state, control), (state, control)
+        control = jnp.where(origin == _Origin.RULE, control, dynamics.private_choice(state))
+        control = jnp.clip(control, *dynamics.bounds(state))
+        moved = jnp.where(origin == _Origin.STANDSTILL, state, dynamics.transition(state, control))
+        return moved, (state, control)
 
     def attempt(loop: tuple) -> tuple:
-        rows, length, *_ = loop
-        _, rows = lanes.scan(follow_step, (dynamics, rule), dynamics.start, length, write=rows)
+        rows, length, *_, origin, _ = loop
+        _, rows = lanes.scan(
+            follow_step, (dynamics, rule, origin), dynamics.start, length, write=rows
+        )
         error = zero
         if optimise:
-            rows, error = newton.improve(dynamics, rows, length, sizes.periods)
+            rows, error = newton.improve(
+                dynamics, rows, length, sizes.periods, origin == _Origin.STANDSTILL
+            )
         welfare, omitted, feasible = _appraise(dynamics, rows, length, sizes)
         failures = {
             Status.OUT_OF_BOUNDS: ~feasible,
@@ -98,12 +115,18 @@ def _search(
             status = jnp.where(failed, code, status)
         # Payoffs that grow need a longer tail than the discount alone suggests.
         extend = (status == Status.TAIL_TOO_LONG) & (length < sizes.rows)
-        length = jnp.where(extend, jnp.minimum(2 * length, sizes.rows), length)
-        return rows, length, welfare, jnp.maximum(error, omitted), status, extend.any()
+        factor = (math.log(TOLERANCE / 100) / jnp.log(jnp.minimum(omitted, 1e-6))).clip(1.1, 2)
+        length = jnp.where(
+            extend, jnp.minimum(jnp.ceil(factor * length).astype(int), sizes.rows), length
+        )
+        restart = optimise & (status > 0) & ~extend & (origin < _Origin.STANDSTILL) & (length > 0)
+        residual, again = jnp.maximum(error, omitted), (extend | restart).any()
+        return rows, length, welfare, residual, status, origin + restart, again
 
     rows = Rows.blank(sizes.rows, count, (n,), (math.prod(dynamics.control_shape),))
-    loop = rows, length, zero, zero, jnp.zeros_like(length), True
-    rows, *verdict, _ = lax.while_loop(lambda loop: loop[-1], attempt, loop)
+    first = _Origin.MARKET if isinstance(rule, PrivateChoice) else _Origin.RULE
+    loop = rows, length, zero, zero, jnp.zeros_like(length), jnp.full_like(length, first), True
+    rows, *verdict, _, _ = lax.while_loop(lambda loop: loop[-1], attempt, loop)
     return Path(*rows.arrays(), *verdict)
 
 
@@ -111,13 +134,16 @@ def _appraise(dynamics: Dynamics, rows: Rows, length: jax.Array, sizes: Sizes) -
     """Welfare, the share of the last returned date's value that is cut off, and feasibility."""
 
     def step(dynamics: Dynamics, carry: tuple, row: tuple[State, Control], t: jax.Array) -> tuple:
-        weight, welfare, late_weight, late_size, _, feasible = carry
+        weight, welfare, late_weight, late_size, last, feasible = carry
         (lower, upper), control, payoff = dynamics.bounds(row[0]), row[1], dynamics.payoff(*row)
         slack = _BOUND_SLACK * abs(control)
         feasible &= ~((control < lower - slack) | (control > upper + slack)).any()
         late_weight = jnp.where(t < sizes.periods, 1, dynamics.discount * late_weight)
-        last = late_weight * abs(payoff)
-        late_size = jnp.where(t < sizes.periods, 0, late_size) + last
+        late_size = jnp.where(t < sizes.periods, 0, late_size) + late_weight * abs(payoff)
+        # The last payoff may happen to be zero, so those just before it count too.
+        last = jnp.maximum(
+            late_weight * abs(payoff), dynamics.discount**2 * last * (t >= sizes.periods)
+        )
         welfare += weight * payoff
         return (dynamics.discount * weight, welfare, late_weight, late_size, last, feasible), ()
 

@@ -1,5 +1,6 @@
 """One date of a linear-quadratic problem, for Newton's method and the implicit derivatives."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,6 +19,12 @@ class Affine(NamedTuple):
 
     shift: jax.Array
     feedback: jax.Array
+
+
+def hamiltonian(point: jax.Array, stage: Callable, price: jax.Array) -> jax.Array:
+    """A date's payoff plus the value of the state that it leaves, from `stage(point)`."""
+    payoff, moved = stage(point)
+    return payoff + price @ moved
 
 
 def substitute(objective: Quadratic, move: Affine) -> Quadratic:

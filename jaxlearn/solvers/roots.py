@@ -64,7 +64,9 @@ def first_minimum(function: Callable, parameters: Any) -> tuple[jax.Array, jax.A
     at_end, kinked = (x < _BESIDE) | (x > 1 - _BESIDE), rising - falling > 1e3 * _BESIDE
 
     # A kink moves with the crossing of its two tangents, and a smooth minimum as Newton's steps do.
-    crossing = sides[0] + (low - high + rising * (sides[1] - sides[0])) / jnp.where(kinked, rising - falling, 1)
+    crossing = sides[0] + (low - high + rising * (sides[1] - sides[0])) / jnp.where(
+        kinked, rising - falling, 1
+    )
     smooth = x
     for _ in range(2):
         slope, bend = jax.jvp(lambda x: with_slope(x, parameters)[1], (smooth,), (jnp.ones(()),))

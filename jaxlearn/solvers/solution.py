@@ -53,7 +53,8 @@ class Solution(Result, NamedOutputs):
             return self.model.histories(self)
         if self.times is not None or not hasattr(self.model, self.regime):
             raise InputError(
-                f"This solution has {rows} periods; solve for {periods} to simulate them."
+                f"This solution has only {rows} dates. To simulate {periods}, "
+                f"solve it for that many {'periods' if self.times is None else 'times'}."
             )
         return getattr(self.model, self.regime)(periods=periods).as_process(periods)
 

@@ -1,5 +1,6 @@
 """The path solver on problems whose answers are known by other means."""
 
+from types import SimpleNamespace
 from typing import ClassVar
 
 import equinox as eqx
@@ -220,3 +221,121 @@ def test_new_parameter_values_compile_nothing():
     with compilations() as seen:
         float(Growth(capital=3, alpha=0.3, discount=0.95).compare().relative_loss)
     assert not seen
+
+
+class Consumption(jl.ControlProblem):
+    """Brock-Mirman with consumption as the control, and cake eating at alpha = 1.
+
+    Capital then matters only through the bound, and is unstable if consumption does not respond.
+    """
+
+    alpha: jl.Real = jl.parameter(0.33, "(0, 1]", "")
+    discount: jl.Real = jl.parameter(0.96, "[0, 1)", "")
+    convex: ClassVar = True
+
+    def initial_state(self):
+        return 2.0
+
+    def bounds(self, k):
+        return 0.0, k**self.alpha
+
+    def payoff(self, k, c):
+        return jnp.log(c)
+
+    def transition(self, k, c):
+        return k**self.alpha - c
+
+    def private_choice(self, k):
+        return 0.1 * k**self.alpha
+
+
+@pytest.mark.parametrize(("alpha", "discount"), [(0.33, 0.96), (0.95, 0.96), (1, 0.5), (1, 0.95)])
+def test_consumption_as_the_control(alpha, discount):
+    def exact(alpha):
+        return growth_welfare(
+            SimpleNamespace(alpha=alpha, discount=discount, capital=2), alpha * discount
+        )
+
+    model = Consumption(alpha, discount)
+    best = model.planner()
+    close([best.welfare, *best.shadow_price * best.control], [exact(alpha), *[1] * 100])
+    if alpha < 1:
+        close(jax.grad(lambda m: m.planner().welfare)(model).alpha, jax.grad(exact)(alpha))
+
+
+class Unstable(jl.ControlProblem):
+    growth: float = 1.5
+    drift: float = 0.0
+    start: float = 1.0
+    discount: float = 0.95
+    convex: ClassVar = True
+
+    def initial_state(self):
+        return self.start
+
+    def bounds(self, x):
+        return -jnp.inf, jnp.inf
+
+    def payoff(self, x, u):
+        return 1 + 2 * x - x**2 - u**2
+
+    def transition(self, x, u):
+        return self.growth * x + self.drift + u
+
+    def private_choice(self, x):
+        return 0.0
+
+
+@pytest.mark.parametrize("growth", [1.1, 3.0])
+def test_a_planner_steadies_a_state_that_the_market_lets_explode(growth):
+    def outcomes(model):
+        return jnp.array([model.planner().welfare, model.planner().control[0]])
+
+    a, b, root = np.array([[growth, 0], [0, 1]]), np.array([[1.0], [0]]), np.sqrt(0.95)
+    value = scipy.linalg.solve_discrete_are(root * a, root * b, [[1, -1], [-1, 1]], 1)
+    model = Unstable(growth)
+    close(outcomes(model)[0], 2 / 0.05 - value.sum())
+    close(jax.jacrev(outcomes)(model).growth, difference(outcomes, model, "growth"), rtol=1e-6)
+
+
+def test_a_slope_that_the_truncation_would_spoil_is_nan():
+    def slope(growth):
+        return jax.grad(lambda drift: Unstable(growth, drift, 0.0).market().welfare)(0.0)
+
+    close(slope(0.5), 2 * 0.95 / 0.05 / (1 - 0.95 * 0.5))
+    assert np.isnan(slope(1.05))
+
+
+def test_a_last_payoff_of_zero_does_not_end_the_tail_early():
+    class Seesaw(Compounding):
+        def initial_state(self):
+            return jnp.array([1.0, 0.0])
+
+        def payoff(self, x, u):
+            return x[0]
+
+        def transition(self, x, u):
+            return self.growth * x[::-1]
+
+    close(
+        [Seesaw().market(periods).welfare for periods in (100, 101)], 1 / (1 - (0.95 * 1.04) ** 2)
+    )
+
+
+def test_a_fishery_waits_and_then_holds_the_golden_stock():
+    class Fishery(Consumption):
+        def initial_state(self):
+            return 0.2
+
+        def bounds(self, stock):
+            return 0.0, stock
+
+        def payoff(self, stock, catch):
+            return catch
+
+        def transition(self, stock, catch):
+            return (stock - catch) * (1 + 0.3 * (1 - stock + catch))
+
+    best = Fishery(alpha=1, discount=0.95).planner()
+    assert (best.control[:3] == 0).all()
+    close(best.state[10:99] - best.control[11:], (1.3 - 1 / 0.95) / 0.6)

@@ -116,6 +116,13 @@ def test_runs_that_differ_in_a_parameter_share_their_random_numbers():
     close(high - low, 5)
 
 
+def test_a_jax_key_serves_as_a_seed():
+    keys = jax.random.split(jax.random.key(0))
+    batch = jax.vmap(lambda key: jl.simulate(AR1(), 2, 9, key)["x"])(keys)
+    close(batch[1], jl.simulate(AR1(), 2, 9, keys[1])["x"])
+    assert (batch[0] != batch[1]).all()
+
+
 def test_recorded_functions_and_new_values_compile_nothing_more():
     def run(model, paths, seed):
         return jl.monte_carlo(
@@ -190,6 +197,7 @@ def test_a_state_of_a_hundred_thousand_agents():
         ({"paths": 0}, "paths must be"),
         ({"periods": 1.5}, "periods must be"),
         ({"seed": -1}, "seed must be"),
+        ({"record": {"z": lambda x: 1j * x["x"]}}, "must be a real"),
         ({"dtype": "int8"}, "dtype must be"),
         ({"record": "clok"}, "Did you mean 'clock'"),
         ({"record": []}, "at least one"),
@@ -216,6 +224,10 @@ def test_bad_processes_are_refused():
         jl.simulate(Growing())
     with pytest.raises(jl.InputError, match=r"'e' .* sd must not be negative"):
         jl.monte_carlo(AR1(sd=-1.0), 13, 9)
+    with pytest.raises(jl.InputError, match="from 0 to 2"):
+        jl.simulate(Urn(), shocks={"pick": [0, 3]})
+    with pytest.raises(jl.InputError, match="one integer"):
+        jax.vmap(lambda seed: jl.simulate(AR1(), seed=seed))(np.array([0.1, 0.9]))
     with pytest.raises(jl.InputError, match=r"jl\.Process"):
         jl.simulate(AR1)
 
