@@ -119,8 +119,9 @@ def test_every_model_solves_sweeps_plots_and_reloads(run, name):
     found = json.loads(run(f"solve {name} --json --out both.nc --plot both.png"))
     model = jl.load_model("both.nc")
     assert found["market"]["converged"]
-    assert found["relative_loss"] > 0
-    swept = json.loads(run(f"sweep {name} tau_theta={float(model.tau_theta)},2 --json"))
+    assert found["relative_loss"] == model.compare().relative_loss
+    first, value = next(iter(found["parameters"].items()))
+    swept = json.loads(run(f"sweep {name} {first}={value},0.4 --json"))
     close(swept["relative_loss"][0], found["relative_loss"])
     if hasattr(model, "histories"):
         assert "5 paths of the planner" in run(
@@ -133,4 +134,6 @@ def test_other_spellings_and_options(run):
         json.loads(run("solve Amador-Weil --times 0,10 --json"))["market"]["precision"],
         [1, 1.780218559],
     )
+    found = json.loads(run("solve copeland noise_width=0.3,0.6,0.6 --regime pareto-planner --json"))
+    close(found["pareto_planner"]["welfare"], 1.6245)
     assert "Second best: the global optimum" in run("solve burguet_vives")

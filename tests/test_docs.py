@@ -9,7 +9,10 @@ from pages import ROOT, run_page
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{x}.md" for x in ("gaussian", "results", "simulation", "solvers"))],
+    [
+        "README.md",
+        *(f"docs/{x}.md" for x in ("adoption", "gaussian", "results", "simulation", "solvers")),
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -23,12 +23,15 @@ from workloads import WORKLOADS
 import jaxlearn as jl
 
 ROUNDS = 7
+PATIENCE = 30  # seconds; a slow rival gets only three timed calls
 
 
 def best_times(*calls: Callable[[], Any]) -> list[float]:
     """The least warm time of each call. They take turns, so that a slow spell hits them all."""
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(1 + ROUNDS):
+    for done in range(1 + ROUNDS):
+        if done > 3 and sum(map(sum, times)) > PATIENCE:
+            break
         for call, taken in zip(calls, times, strict=True):
             start = time.perf_counter()
             jax.block_until_ready(call())

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import copeland_rival
 import costly_rival
 import numpy as np
 import rivals
 import scipy_rivals
 
 import jaxlearn as jl
+from jaxlearn.adoption import Copeland
 from jaxlearn.gaussian import (
     AmadorWeill,
     BruVives,
@@ -123,8 +125,30 @@ def bru_vives_sweep() -> Workload:
     )
 
 
+def copeland_market() -> Workload:
+    parameters = 0.25, 0.6, 0.5, 0.99, 300
+
+    def ours() -> Any:
+        market = Copeland(*parameters).market()
+        return market.adoption_low[0], market.welfare
+
+    rival = partial(copeland_rival.market, *parameters)
+    return Workload("Copeland's market, horizon 300 (NumPy)", ours, rival, within(1e-9), 10)
+
+
+def copeland_sweep() -> Workload:
+    priors, rest = np.linspace(0.2, 0.6, 1000), (0.7, 0.6, 0.95, 10)
+    return Workload(
+        "Copeland's market, 1,000 points at horizon 10 (NumPy)",
+        lambda: jl.sweep(lambda m: m.market().welfare, Copeland(0.45, *rest), prior=priors),
+        lambda: [copeland_rival.market(prior, *rest)[1] for prior in priors],
+        within(1e-9),
+        10,
+    )
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     **{make.__name__: make for make in (vives_monte_carlo, team_sweep, costly_team)},
     **{name: partial(one_solve, name) for name in SCIPY_ROWS},
-    "bru_vives_sweep": bru_vives_sweep,
+    **{make.__name__: make for make in (bru_vives_sweep, copeland_market, copeland_sweep)},
 }

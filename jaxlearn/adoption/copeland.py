@@ -144,7 +144,8 @@ def _described(solver: Callable, with_advantage: bool = False) -> Callable:
 
 
 def _outputs(model: Copeland, lattice: Lattice, history: History) -> OrderedDict:
-    adoption = (history.policy[:, None] * history.masses).sum(-1)
+    masses = history.mass[:, None] * lattice.likelihoods
+    adoption = (history.policy[:, None] * masses).sum(-1)
     ones = jnp.ones(model.horizon)
     lifetime = jnp.cumsum(jnp.cumprod((model.discount * ones).at[0].set(1)))[::-1]
     informed = jnp.outer(lifetime, model.safe_output + lattice.belief * lattice.gains[1])
@@ -154,8 +155,8 @@ def _outputs(model: Copeland, lattice: Lattice, history: History) -> OrderedDict
         reveal=history.reveal,
         survival=jnp.cumprod(jnp.append(1, 1 - history.reveal[:-1])),
         policy=lattice.reachable * history.policy,
-        mass_low=history.masses[:, 0],
-        mass_high=history.masses[:, 1],
+        mass_low=masses[:, 0],
+        mass_high=masses[:, 1],
         value=lattice.reachable * (informed - lattice.losses(history.policy, history.reveal)[:-1]),
     )
 

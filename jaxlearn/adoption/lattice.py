@@ -5,6 +5,7 @@ A firm that has seen k more high outputs than low ones is at node k. Arrays have
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,16 +15,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..core.sharing import stored
+
 Nodes = Float[Array, " node"]
 Table = Float[Array, "period node"]
-Masses = Float[Array, "low_or_high node"]
 
 
 class History(NamedTuple):
     """A policy and what it brings about, with a row per period."""
 
     policy: Table
-    masses: Float[Array, "period low_or_high node"]
+    mass: Table
+    """The share of firms at each node, averaged over the two states."""
     loudness: Float[Array, " period"]
     """The probability that aggregate output reveals the state, before it is capped at 1."""
 
@@ -82,45 +85,67 @@ class Lattice(eqx.Module):
         gain = self.belief * self.gains[1] - self.doubt * self.gains[0]
         return gain - lax.stop_gradient(jnp.where(abs(gain) < 1e-13 * self.unit, gain, 0))
 
-    def first_masses(self) -> Masses:
-        return jnp.broadcast_to(jnp.asarray(self.nodes == 0, float), (2, len(self.nodes)))
+    @property
+    def rises(self) -> Nodes:
+        """The probability that an adopter's output is high."""
+        return self.belief * self.accuracy + self.doubt * (1 - self.accuracy)
+
+    @property
+    def likelihoods(self) -> Float[Array, "low_or_high node"]:
+        """A node's mass in each state, per unit of its expected mass; this is Bayes' rule."""
+        return jnp.stack([self.doubt / (1 - self.prior), self.belief / self.prior])
+
+    @property
+    def voice(self) -> Nodes:
+        """The gap that a unit of adopters opens between the two states' aggregate outputs."""
+        return self.gains @ self.likelihoods
 
     def after_adopting(self, later: Nodes) -> Nodes:
         """The expectation of next period's values for a firm that adopts and sees its output."""
-        up = self.belief * self.accuracy + self.doubt * (1 - self.accuracy)
         # The two end nodes are reached only in the last period, so what they read is never used.
         padded = jnp.pad(later, 1)
-        return up * padded[2:] + (1 - up) * padded[:-2]
-
-    def moved(self, masses: Masses, policy: Nodes) -> Masses:
-        high_output = jnp.array([[1 - self.accuracy], [self.accuracy]])
-        adopters = jnp.pad(policy * masses, ((0, 0), (1, 1)))
-        arrivals = high_output * adopters[:, :-2] + (1 - high_output) * adopters[:, 2:]
-        return (1 - policy) * masses + arrivals
-
-    def volume(self, masses: Masses, t: jax.Array) -> Nodes:
-        """What each node adds to the chance of revelation if all its firms adopt."""
-        return (self.gains[0] * masses[0] + self.gains[1] * masses[1]) / (2 * self.widths[t])
+        return self.rises * padded[2:] + (1 - self.rises) * padded[:-2]
 
     def play(
         self, choose: Callable, rows: Any, restart: tuple | None = None
     ) -> tuple[History, Any]:
-        """Run forwards with `policy, extra = choose(volume, rows[t])`; also stack the extras.
+        """Run forwards with `policy, extra = choose(volume, louder, rows[t])`, and stack the extras.
 
-        `restart` is a period and the masses to put in place of those that reach it.
+        `volume` is what a node adds to the chance of revelation if all its firms adopt, and
+        `louder` what all higher nodes add. `restart` is a period and the masses to begin it with.
         """
+        voice, rises = self.voice, self.rises
+        voice_above = jnp.roll(voice, -1)
 
-        def period(masses: Masses, now: tuple) -> tuple[Masses, tuple]:
-            t, row = now
-            masses = jnp.where(t == restart[0], restart[1], masses) if restart else masses
-            volume = self.volume(masses, t)
-            policy, extra = choose(volume, row)
-            return self.moved(masses, policy), (History(policy, masses, policy @ volume), extra)
+        def begin(mass: Nodes) -> tuple[Nodes, Nodes]:
+            return mass, above(mass * voice)
 
-        return lax.scan(period, self.first_masses(), (jnp.arange(self.horizon), rows))[1]
+        def period(carry: tuple, now: tuple) -> tuple[tuple, tuple]:
+            t, per_output, row = now
+            mass, higher = (
+                jax.tree.map(partial(jnp.where, t == restart[0]), again, carry)
+                if restart
+                else carry
+            )
+            policy, extra = choose(mass * voice * per_output, higher * per_output, row)
+            adopters = stored(policy * mass)
+            from_below = jnp.pad(adopters * rises, 1)[:-2]
+            from_above = jnp.pad(adopters * (1 - rises), 1)[2:]
+            # Voice is a martingale, so its sum over higher nodes changes only by those who cross.
+            # That spares a cumulative sum, which would take most of the time.
+            higher += adopters * rises * voice_above - from_above * voice
+            loudness = (adopters * voice).sum() * per_output
+            return (mass - adopters + from_below + from_above, higher), (
+                History(policy, mass, loudness),
+                extra,
+            )
+
+        again = restart and begin(restart[1])
+        dates = jnp.arange(self.horizon), 1 / (2 * self.widths), rows
+        return lax.scan(period, begin(jnp.asarray(self.nodes == 0, float)), dates)[1]
 
     def follow(self, policy: Table) -> History:
-        return self.play(lambda _, row: (row, None), policy)[0]
+        return self.play(lambda _, __, row: (row, None), policy)[0]
 
     def losses(self, policy: Table, reveal: jax.Array) -> Table:
         """A firm's expected loss against full information, from each period on; then a row of 0."""
@@ -140,8 +165,7 @@ class Lattice(eqx.Module):
 
     def mixing(self, history: History) -> jax.Array:
         """A mask of the one occupied node in each period, if any, whose firms randomise."""
-        occupied = history.masses.sum(1) > 0
-        depth = jnp.where(occupied, jnp.minimum(history.policy, 1 - history.policy), 0)
+        depth = jnp.where(history.mass > 0, jnp.minimum(history.policy, 1 - history.policy), 0)
         return (jnp.arange(depth.shape[1]) == depth.argmax(1)[:, None]) & (depth > 1e-9)
 
 

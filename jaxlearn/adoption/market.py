@@ -6,7 +6,7 @@ from jax import lax
 
 from ..solvers.fixed_points import as_root, relax
 from ..solvers.roots import increasing_root
-from .lattice import History, Lattice, Nodes, Table, above, share, unwillingness
+from .lattice import History, Lattice, Nodes, Table, share, unwillingness
 
 _PASSES = 5000
 
@@ -36,9 +36,9 @@ def reply(lattice: Lattice, reveal: jax.Array, restart: tuple | None) -> History
     Firms join in order of belief, and each makes revelation likelier and the next less eager.
     """
 
-    def clear(volume: Nodes, option: Nodes) -> tuple[Nodes, None]:
+    def clear(volume: Nodes, louder: Nodes, option: Nodes) -> tuple[Nodes, None]:
         worth = lattice.discount * option
-        first_firms_gain = lattice.myopic + worth * (1 - above(volume))
+        first_firms_gain = lattice.myopic + worth * (1 - louder)
         return jnp.where(lattice.myopic > 0, 1, share(first_firms_gain, worth * volume)), None
 
     return lattice.play(clear, option_values(lattice, reveal), restart)[0]

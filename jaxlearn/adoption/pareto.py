@@ -12,12 +12,11 @@ from .lattice import History, Lattice, Nodes, Table, above, share
 PASSES = 2000
 
 
-def add_adopters(lattice: Lattice, volume: Nodes, later: Nodes) -> Nodes:
+def add_adopters(lattice: Lattice, volume: Nodes, louder: Nodes, later: Nodes) -> Nodes:
     """One period: from the myopic cutoff, go down the beliefs until the marginal firms peak.
 
     Their value is quadratic in their own share, since `later`, the loss ahead, is held fixed.
     """
-    louder = above(volume)
     option = later - lattice.after_adopting(later)
     slope = lattice.myopic + lattice.discount * (volume * later + (1 - louder) * option)
     wanted = jnp.minimum(
@@ -54,10 +53,10 @@ def nested(lattice: Lattice) -> tuple[History, jax.Array]:
     myopic = jnp.broadcast_to(lattice.myopic > 0, lattice.reachable.shape).astype(float)
 
     def history(lattice: Lattice, first: jax.Array) -> History:
-        def choose(volume: Nodes, row: tuple) -> tuple[Nodes, None]:
+        def choose(volume: Nodes, louder: Nodes, row: tuple) -> tuple[Nodes, None]:
             t, later = row
             return jnp.where(
-                t == 0, first * (lattice.nodes == 0), add_adopters(lattice, volume, later)
+                t == 0, first * (lattice.nodes == 0), add_adopters(lattice, volume, louder, later)
             ), None
 
         # Only the last period's losses are read, and it is myopic whatever came before.
@@ -76,6 +75,6 @@ def nested(lattice: Lattice) -> tuple[History, jax.Array]:
 def _pass(lattice: Lattice, policy: Table) -> History:
     ahead = lattice.losses(policy, lattice.follow(policy).reveal)[1:]
     found, _ = lattice.play(
-        lambda volume, later: (add_adopters(lattice, volume, later), None), ahead
+        lambda volume, louder, later: (add_adopters(lattice, volume, louder, later), None), ahead
     )
     return found._replace(policy=jnp.where(lattice.reachable, found.policy, 0))

@@ -24,11 +24,9 @@ def social_gains(lattice: Lattice, history: History, heard: jax.Array) -> tuple[
     Dividing by the mass keeps the slope alive at empty nodes, where the plain gradient has false
     maxima, and after revelation has become unlikely.
     """
-    weights = jnp.array([1 - lattice.prior, lattice.prior])
     losses = lattice.losses(history.policy, history.reveal)
-    at_stake = jnp.append(((weights @ history.masses) * losses[:-1]).sum(1)[1:], 0)
-    loudness = (lattice.gains / weights) @ jnp.stack([lattice.doubt, lattice.belief])
-    informative = jnp.outer(lattice.discount * at_stake / (2 * lattice.widths), loudness)
+    at_stake = jnp.append((history.mass * losses[:-1]).sum(1)[1:], 0)
+    informative = jnp.outer(lattice.discount * at_stake / (2 * lattice.widths), lattice.voice)
 
     def period(later: Nodes, row: tuple) -> tuple[Nodes, Nodes]:
         adopts, revealed, public = row
@@ -78,9 +76,9 @@ def participation_slack(lattice: Lattice, policy: Table) -> tuple[jax.Array, jax
     losses = lattice.losses(policy, history.reveal)
 
     def from_period(t: jax.Array) -> tuple[jax.Array, jax.Array]:
-        outside, residual = market.equilibrium(lattice, (t, history.masses[t]))
+        outside, residual = market.equilibrium(lattice, (t, history.mass[t]))
         slack = lattice.losses(outside.policy, outside.reveal)[t] - losses[t]
-        return jnp.where(history.masses[t].sum(0) > 0, slack, jnp.inf).min(), residual
+        return jnp.where(history.mass[t] > 0, slack, jnp.inf).min(), residual
 
     slack, residuals = lax.map(from_period, jnp.arange(lattice.horizon))
     return slack, residuals.max()
@@ -89,7 +87,7 @@ def participation_slack(lattice: Lattice, policy: Table) -> tuple[jax.Array, jax
 def _ascend(lattice: Lattice) -> tuple[History, jax.Array]:
     """Projected gradient ascent from the market's policy, with a step size for every entry."""
 
-    def climb(volume: Nodes, row: tuple) -> tuple[Nodes, jax.Array]:
+    def climb(volume: Nodes, _: Nodes, row: tuple) -> tuple[Nodes, jax.Array]:
         policy, steps, own, informative = row
 
         def stepped(heard: jax.Array) -> Nodes:

@@ -56,6 +56,7 @@ def models(**arguments: Any) -> None:
 
 
 @_model_command
+@click.option("--regime", help="Solve only this one, such as planner or pareto_planner.")
 @click.option("--periods", type=_count, metavar="N", help="How many dates to report.")
 @_times
 def solve(**arguments: Any) -> None:

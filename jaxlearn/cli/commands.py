@@ -52,6 +52,7 @@ def models(model: str | None, as_json: bool) -> None:
 def solve(
     model: str,
     parameters: Sequence[str],
+    regime: str | None,
     periods: Any,
     times: str | None,
     as_json: bool,
@@ -59,12 +60,13 @@ def solve(
     plot: str | None,
 ) -> None:
     built = _prepare(model, out, plot).replace(**parse(parameters))
-    solutions = {name: _solve(built, name, periods, times) for name in _regimes(built)}
-    compared = "planner" in solutions
+    names = [_regime(built, regime)] if regime else _regimes(built)
+    solutions = {name: _solve(built, name, periods, times) for name in names}
+    compared = {"market", "planner"} <= solutions.keys()
     result = (
-        Comparison(solutions["market"], solutions["planner"]) if compared else solutions["market"]
+        Comparison(solutions["market"], solutions["planner"]) if compared else solutions[names[0]]
     )
-    others = [x for name, x in solutions.items() if name not in ("market", "planner")]
+    others = [solutions[name] for name in names[1:] if name != "planner"]
     if as_json:
         fields = {name: _fields(x) for name, x in solutions.items()}
         loss = {"relative_loss": result.relative_loss} if compared else {}
@@ -89,11 +91,9 @@ def simulate(
     **options: Any,
 ) -> None:
     built = _prepare(model, out, plot).replace(**parse(parameters))
-    if (regime := regime.replace("-", "_")) not in _regimes(built):
-        raise UnknownNameError("regime", regime, _regimes(built))
     names = None if record is None else [name.strip() for name in record.split(",")]
     simulator = run.simulate if keep_paths else run.monte_carlo
-    result = simulator(_solve(built, regime, None, times), record=names, **options)
+    result = simulator(_solve(built, _regime(built, regime), None, times), record=names, **options)
     if as_json:
         _print_json(storage.to_json(built) | _fields(result))
     else:
@@ -149,7 +149,17 @@ def _prepare(model: str, out: str | None, plot: str | None) -> Model:
 
 
 def _regimes(model: Model) -> list[str]:
+    """The regimes that are solved unless others are asked for."""
     return [name for name in ("market", "second_best", "planner") if hasattr(model, name)]
+
+
+def _regime(model: Model, name: str) -> str:
+    """A regime from its name as typed; a model may have further planners."""
+    others = (x for x in dir(model) if x.endswith("_planner") and not x.startswith("_"))
+    known = [*_regimes(model), *others]
+    if (spelt := name.lower().replace("-", "_")) not in known:
+        raise UnknownNameError("regime", name, known)
+    return spelt
 
 
 def _solve(model: Model, regime: str, periods: Any, times: str | None) -> Any:
