@@ -1,4 +1,4 @@
-"""Solve every Gaussian model at many random points, and count failures and wrong answers.
+"""Solve every model at many random points, and count failures and wrong answers.
 
     python experiments/benchmarks/reliability.py [DRAWS]
 
@@ -12,7 +12,7 @@ import costly_rival
 import numpy as np
 
 import jaxlearn as jl
-from jaxlearn import gaussian
+from jaxlearn import catalogue
 
 SLACK = 1e-9
 
@@ -31,6 +31,13 @@ def draw(name, rng):
         "PriceLearning": (*spread(5), discount, ("demand", "cost")[rng.integers(2)]),
         "BruVives": spread(3),
         "MorrisShin": (*spread(2), rng.random()),
+        "Copeland": (
+            rng.uniform(0.05, 0.7),
+            rng.uniform(0.51, 0.98),
+            10 ** rng.uniform(-1.5, 0.8),
+            discount,
+            30,
+        ),
     }[name]
 
 
@@ -39,14 +46,14 @@ def survey(name, draws):
     rng, failed, disordered, regrets = np.random.default_rng(1), 0, 0, [0.0]
     for _ in range(draws):
         parameters = draw(name, rng)
-        model = getattr(gaussian, name)(*parameters)
+        model = catalogue.find(name)(*parameters)
         regimes = [x for x in ("market", "second_best", "planner") if hasattr(model, x)]
         try:
             losses = np.array([-getattr(model, regime)().welfare for regime in regimes])
         except jl.ConvergenceError:
             failed += 1
             continue
-        disordered += (np.diff(losses) > SLACK * losses[0]).any()
+        disordered += (np.diff(losses) > SLACK * abs(losses[0])).any()
         if name == "BurguetVives":
             others = [
                 costly_rival.loss(team, *map(float, parameters), 6000, 260)
@@ -62,6 +69,6 @@ def survey(name, draws):
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 1000
-    names = [name for name in gaussian.__all__ if name != "AmadorWeil"]
+    names = [cls.__name__ for cls in catalogue.models().values()]
     passed = [survey(name, count) for name in names]
     sys.exit(not all(passed))

@@ -57,7 +57,7 @@ class Copeland(Model):
 
     @classmethod
     def table_2(cls) -> Self:
-        """The parameters that give the paper's Table 2. They are inferred; the stated ones do not."""
+        """The parameters that give the paper's Table 2. They are inferred, not stated in it."""
         return cls(noise_width=[0.3, 0.6, 0.6])
 
     def constraints(self) -> Mapping[str, Any]:
@@ -130,7 +130,7 @@ class Copeland(Model):
 
 
 def _described(solver: Callable, with_advantage: bool = False) -> Callable:
-    """From a solver on the lattice to a function from the model to outputs, welfare and residual."""
+    """Turn a solver on the lattice into a function of the model, as `certified` takes it."""
 
     def solve(model: Copeland) -> tuple[tuple, jax.Array]:
         lattice = Lattice.of(model)

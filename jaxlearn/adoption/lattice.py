@@ -72,7 +72,7 @@ class Lattice(eqx.Module):
 
     @property
     def reachable(self) -> jax.Array:
-        return abs(self.nodes) <= jnp.arange(self.horizon)[:, None]
+        return jnp.abs(self.nodes) <= jnp.arange(self.horizon)[:, None]
 
     @property
     def unit(self) -> jax.Array:
@@ -109,7 +109,7 @@ class Lattice(eqx.Module):
     def play(
         self, choose: Callable, rows: Any, restart: tuple | None = None
     ) -> tuple[History, Any]:
-        """Run forwards with `policy, extra = choose(volume, louder, rows[t])`, and stack the extras.
+        """Run forwards with `policy, extra = choose(volume, louder, rows[t])`; stack the extras.
 
         `volume` is what a node adds to the chance of revelation if all its firms adopt, and
         `louder` what all higher nodes add. `restart` is a period and the masses to begin it with.

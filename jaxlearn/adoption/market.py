@@ -68,7 +68,7 @@ def equilibrium(lattice: Lattice, restart: tuple | None = None) -> tuple[History
 
 
 def cutoffs(lattice: Lattice, reveal: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """For each period, the belief at which a firm is indifferent; and the largest gain left there."""
+    """For each period, the belief at which a firm is indifferent; and a residual."""
     middle, step = lattice.horizon - 1, jax.scipy.special.logit(lattice.accuracy)
     myopic = jnp.log(lattice.gains[0] / lattice.gains[1])
 

@@ -71,7 +71,7 @@ def optimum(lattice: Lattice) -> tuple[History, jax.Array]:
 
 
 def participation_slack(lattice: Lattice, policy: Table) -> tuple[jax.Array, jax.Array]:
-    """For each period, the least that any firm gains over a market that opens then; and a residual."""
+    """By period, the least that any firm gains over a market that opens then; and a residual."""
     history = lattice.follow(policy)
     losses = lattice.losses(policy, history.reveal)
 

@@ -1,5 +1,6 @@
 """How the engines ask XLA for fast CPU code. Nothing here changes a result beyond rounding."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from .unroll import ELEMENTWISE
 
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
-    # The host runs one tile per core, so splitting each operation over cores only adds waiting.
+    # Operations are small and the host runs a tile per core, so splitting them only adds waiting.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 _INLINE = ELEMENTWISE | frozenset(
@@ -31,9 +32,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def tile_jit(function: Callable, **options: Any) -> Any:
-    """`jax.jit` for one tile of a plain call. JAX refuses the result inside another `jit`."""
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None, **options)
+@functools.cache
+def host_jit(function: Callable, *static_argnums: int) -> Any:
+    """`jax.jit` with faster code, for plain calls only: JAX refuses it inside another `jit`."""
+    options = _CPU_OPTIONS if on_cpu() else None
+    return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
 
 
 def one_kernel(loop: Callable) -> Callable:

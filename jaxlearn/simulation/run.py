@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from ..core.errors import InputError, require_memory
-from ..core.kernels import tile_jit
+from ..core.kernels import host_jit
 from ..core.model import in_domain
 from ..core.results import Result
 from ..core.tiles import run_tiles, workers
@@ -59,7 +59,7 @@ def simulate(
         outputs, valid = _keep_all(job, paths, lanes)
     else:
         tiles = max(1, min(_BATCH_BYTES // (size * lanes), 8, paths // lanes // 8 * 8))
-        batch, kernel = tiles * lanes, _keep_batch.lower(job, 0, tiles, lanes).compile()
+        batch, kernel = tiles * lanes, host_jit(_keep, 2, 3).lower(job, 0, tiles, lanes).compile()
         kept = {
             name: np.empty((paths, job.periods, *x.shape), x.dtype) for name, x in shapes.items()
         }
@@ -107,7 +107,7 @@ def monte_carlo(
         if tiles * work > _BATCH_WORK / 32:  # worth sharing, so give each core the same amount
             batches = workers() * math.ceil(batches / workers())
         batch = lanes * math.ceil(tiles / batches)
-        kernel = _summarise_batch.lower(job, 0, 0, lanes).compile()
+        kernel = host_jit(summarise, 3).lower(job, 0, 0, lanes).compile()
 
         def run(first: int) -> Summary:
             return jax.device_get(kernel(job, first, min(batch, paths - first)))
@@ -158,10 +158,6 @@ def _keep(job: Job, first: Any, tiles: int, lanes: int, paths: Any = None) -> tu
     outputs, valid = lax.map(tile, first + lanes * jnp.arange(tiles))
     outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:paths], outputs)
     return outputs, jax.tree.map(jnp.all, valid)
-
-
-_keep_batch = tile_jit(_keep, static_argnums=(2, 3))
-_summarise_batch = tile_jit(summarise, static_argnums=3)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

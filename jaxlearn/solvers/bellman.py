@@ -190,7 +190,7 @@ def _improver(dynamics: Dynamics, grid: StateGrid) -> tuple:
         starts = jnp.stack([incumbent, *twins, *(coordinates[i] for i in others)])
         steps = jnp.stack([*[gaps[first] / 8] * 3, *(gaps[i] / 2 for i in others)])
         climbed = _climb(tried, starts, steps)
-        best = jax.tree.map(lambda x: x[climbed.value.argmax(0), jnp.arange(NODES)], climbed)
+        best = jax.tree.map(lambda x: x[_best_row(climbed.value), jnp.arange(NODES)], climbed)
         return _better(best, _Choice(best.coordinate, worth(*private), *private))
 
     return improve, _Choice(jnp.zeros((NODES, controls)), jnp.zeros(NODES), *private)
@@ -198,7 +198,7 @@ def _improver(dynamics: Dynamics, grid: StateGrid) -> tuple:
 
 def _peaks(values: Float[Array, "candidate node"], shape: tuple[int, ...], count: int) -> list:
     """At each node, the best candidate and the next best that stand above their neighbours."""
-    grid = values.reshape(*shape, NODES)
+    grid = stored(values).reshape(*shape, NODES)
     is_peak = jnp.ones(grid.shape, bool)
     for axis, size in enumerate(shape):
         widths = [(int(i == axis),) * 2 for i in range(grid.ndim)]
@@ -206,11 +206,21 @@ def _peaks(values: Float[Array, "candidate node"], shape: tuple[int, ...], count
         for offset in (0, 2):
             neighbour = lax.slice_in_dim(padded, offset, offset + size, axis=axis)
             is_peak &= grid - neighbour > 1e-12 * abs(grid)
-    others, found = jnp.where(is_peak.reshape(values.shape), values, -jnp.inf), [values.argmax(0)]
+    others, found = jnp.where(is_peak.reshape(values.shape), values, -jnp.inf), [_best_row(values)]
     while len(found) < count:
         others = jnp.where(jnp.arange(len(values))[:, None] == found[-1], -jnp.inf, others)
-        found.append(others.argmax(0))
+        found.append(_best_row(others))
     return found
+
+
+def _best_row(values: Float[Array, "candidate node"]) -> jax.Array:
+    """`values.argmax(0)`, a row at a time, which vectorises."""
+
+    def compare(best: tuple, row: tuple) -> tuple[tuple, None]:
+        return jax.tree.map(partial(jnp.where, row[0] > best[0]), row, best), None
+
+    start = values[0], jnp.zeros(NODES, int)
+    return lax.scan(compare, start, (values, jnp.arange(len(values))))[0][1]
 
 
 def _climb(tried: Callable, starts: jax.Array, steps: jax.Array) -> _Choice:
@@ -276,12 +286,9 @@ def _has_moved(old: jax.Array, new: jax.Array) -> jax.Array:
 
 def _outcome(dynamics: Dynamics, grid: StateGrid, state: State, control: Control) -> tuple:
     """The payoff of a control, and the position on the grid that it leads to."""
-    payoff, position = (
-        dynamics.payoff(state, control),
-        grid.position(dynamics.transition(state, control)),
-    )
-    feasible = (abs(payoff) < -_INFEASIBLE) & ~jnp.isnan(position)
-    return jnp.where(feasible, payoff, _INFEASIBLE), jnp.where(feasible, position, 0)
+    payoff, moved = dynamics.payoff(state, control), dynamics.transition(state, control)
+    feasible = (abs(payoff) < -_INFEASIBLE) & ~jnp.isnan(moved[0])
+    return jnp.where(feasible, payoff, _INFEASIBLE), jnp.where(feasible, grid.position(moved), 0)
 
 
 def _private(dynamics: Dynamics, state: State) -> Control:

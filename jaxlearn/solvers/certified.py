@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from ..core.errors import ConvergenceError
+from ..core.kernels import host_jit
 from ..core.model import Model, check, in_domain
-from ..core.tracing import Packed, is_tracer, nan_unless
+from ..core.tracing import Packed, is_plain_call, is_tracer, nan_unless
 from .solution import Solution
 
 TOLERANCE = 1e-8
@@ -25,7 +26,8 @@ def certified(
     A plain call that fails raises. A traced one gives NaN, in value and in gradient.
     """
     check(model)
-    answer, residual, converged = _run(function, Packed(model), arguments)
+    run = host_jit(_run, 0) if is_plain_call(model, arguments) else _run
+    answer, residual, converged = run(function, Packed(model), arguments)
     if not (is_tracer(converged) or converged):
         raise ConvergenceError(
             f"The {what} of {model!r} failed, with residual {float(residual):.1e}. {advice}"

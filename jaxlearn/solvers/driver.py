@@ -12,8 +12,9 @@ import numpy as np
 from jax import lax
 
 from ..core.errors import ConvergenceError, InputError, LimitError, whole_number
+from ..core.kernels import host_jit
 from ..core.model import in_domain
-from ..core.tracing import Packed, is_tracer, nan_unless
+from ..core.tracing import Packed, is_plain_call, is_tracer, nan_unless
 from . import bellman, implicit
 from .dynamics import Dynamics, PrivateChoice, Rule
 from .paths import Path, Sizes, Status, find_path, tail
@@ -28,7 +29,8 @@ _ADVICE = {
     Status.OUTSIDE_DOMAIN: "a parameter is outside its domain",
     Status.TAIL_TOO_LONG: "the dates after the first {rows:,} still matter. Raise max_periods, "
     "or check that discounted payoffs shrink",
-    Status.NOT_FINITE: "a payoff is not finite. Check payoff and transition within the bounds, and that private choices, where a planner's search starts, keep them finite",
+    Status.NOT_FINITE: "a payoff is not finite. Check payoff and transition within the bounds, "
+    "and that private choices, where a planner's search starts, keep them finite",
     Status.OUT_OF_BOUNDS: "a control is outside bounds(state)",
     Status.NOT_OPTIMAL: "Newton's method stopped with residual {residual:.1e}. Check that payoff "
     "and transition are smooth within the bounds and that an optimum exists; tighter bounds help",
@@ -79,8 +81,9 @@ def solve(
     With `starts`, solve from each of those scalar states. A plain call that fails raises.
     """
     most_rows = min(sizes.rows * _GROWTH_ALLOWANCE, MAX_PERIODS) if may_grow else sizes.rows
+    run = host_jit(_run, 3) if is_plain_call(model, rule, starts) else _run
     while True:
-        outcome, searched = _run(Packed(model), rule, starts, sizes)
+        outcome, searched = run(Packed(model), rule, starts, sizes)
         if is_tracer(outcome.status) or not np.any(outcome.status):
             return outcome, model.convex or searched.value
         worst = np.argmax(outcome.status)
@@ -102,7 +105,7 @@ class _Fact(eqx.Module):
     value: bool = eqx.field(static=True)
 
 
-@functools.partial(jax.jit, static_argnames="sizes")
+@functools.partial(jax.jit, static_argnums=3)
 def _run(packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes) -> tuple[Outcome, _Fact]:
     dynamics, horizon = Dynamics(packed), sizes.rows if sizes.finite else None
     valid, guess = in_domain(dynamics.model), rule or PrivateChoice()

@@ -1,4 +1,4 @@
-"""Damped iteration to a fixed point, and the derivatives of any solution of a system of equations."""
+"""Damped iteration to a fixed point, and implicit derivatives of a system's solution."""
 
 from collections.abc import Callable
 from typing import Any

@@ -11,6 +11,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..core import series
+from ..core.kernels import one_kernel
 from ..core.sharing import stored
 from .dynamics import Control, Dynamics, State
 
@@ -43,7 +45,7 @@ class StateGrid(eqx.Module):
     def covering(cls, dynamics: Dynamics, starts: jax.Array, dates: jax.Array) -> Self:
         """A grid for the first `dates` periods from any of `starts`."""
         given = jnp.array([starts.min(), starts.max()])
-        reached, usual = _explore(dynamics, given, dates)
+        reached, usual = one_kernel(_explore)(dates, dynamics, given)
         logarithmic = (reached[0] >= 0) & (given[0] > 0)
         least = jnp.where(logarithmic, given[0] / _WIDEST, -jnp.inf)
         reached, usual = (_warp(logarithmic, jnp.maximum(x, least)) for x in (reached, usual))
@@ -132,7 +134,7 @@ def control_at(dynamics: Dynamics, state: State, coordinate: jax.Array) -> Contr
     return jnp.where(has_lower, from_lower, jnp.where(has_upper, upper - down, (up - down) / 4))
 
 
-def _explore(dynamics: Dynamics, given: jax.Array, dates: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _explore(dates: jax.Array, dynamics: Dynamics, given: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The range of states that some controls reach, and the range that the market visits."""
     controls = math.prod(dynamics.control_shape)
     coordinates, _ = candidates(controls, 7 if controls < 3 else 3)
@@ -156,8 +158,8 @@ def _explore(dynamics: Dynamics, given: jax.Array, dates: jax.Array) -> tuple[ja
 
 
 def _warp(logarithmic: jax.Array, x: jax.Array) -> jax.Array:
-    return jnp.where(logarithmic, jnp.log(jnp.maximum(x, 1e-300)), x)
+    return jnp.where(logarithmic, series.log(jnp.maximum(x, 1e-300)), x)
 
 
 def _asinh(x: jax.Array) -> jax.Array:
-    return jnp.sign(x) * jnp.log(abs(x) + jnp.sqrt(1 + x * x))  # a third of jnp.arcsinh's time
+    return jnp.sign(x) * series.log(abs(x) + jnp.sqrt(1 + x * x))

@@ -27,6 +27,7 @@ from .riccati import Affine, Quadratic, hamiltonian, solve_definite, substitute
 
 _ON_BOUND = 1e-9
 _CUT_OFF = 1e-9
+_USUAL_ROWS = 2048
 
 
 class Unknowns(NamedTuple):
@@ -154,8 +155,24 @@ def _welfare(system: System, unknowns: Unknowns, welfare: jax.Array) -> jax.Arra
 def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     # The envelope theorem: a gradient needs no linear solve, and a Hessian only one.
     system, unknowns = primals[0], _solution(*primals[:2])
-    _, change = eqx.filter_jvp(lambda system: system.welfare(unknowns), (system,), tangents[:1])
+    _, change = eqx.filter_jvp(
+        lambda system: _lagrangian(system, unknowns), (system,), tangents[:1]
+    )
     return _welfare(*primals), change
+
+
+def _lagrangian(system: System, unknowns: Unknowns) -> jax.Array:
+    """`system.welfare`, skipping most of a long buffer when little of it is in use."""
+    if len(system.sides) < 8 * _USUAL_ROWS:
+        return system.welfare(unknowns)
+
+    @functools.partial(jax.checkpoint, static_argnums=2)  # or both branches' arrays are stored
+    def over(system: System, unknowns: Unknowns, rows: int | None) -> jax.Array:
+        system = eqx.tree_at(lambda system: system.sides, system, system.sides[:rows])
+        return system.welfare(Unknowns(*(x[:rows] for x in unknowns)))
+
+    branches = (lambda *given, rows=rows: over(*given, rows) for rows in (_USUAL_ROWS, None))
+    return lax.cond(system.length <= _USUAL_ROWS, *branches, system, unknowns)
 
 
 def _control(

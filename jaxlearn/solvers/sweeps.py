@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import storage
 from ..core.errors import InputError, require_memory
-from ..core.kernels import tile_jit
+from ..core.kernels import host_jit
 from ..core.model import Model, check, declaration_of, in_domain, is_static, parameters, value_of
 from ..core.results import Result, Variable
 from ..core.tiles import run_tiles, workers
@@ -113,7 +113,7 @@ def _sweep(
     require_memory(2 * size, f"A sweep of {total:,} points", "Use a coarser grid or fewer outputs.")
 
     tile = _tile_size(program, total)
-    kernel = _tile.lower(program, packed, np.zeros((tile, len(axes)))).compile()
+    kernel = host_jit(_tile).lower(program, packed, np.zeros((tile, len(axes)))).compile()
     results = {name: np.empty((total, *x.shape)) for name, x in examples.items()}
 
     def run(first: int) -> None:
@@ -134,7 +134,6 @@ def _sweep(
     return xarray.Dataset(data, axes | labels)
 
 
-@tile_jit
 def _tile(program: Staged, packed: Packed[Model], points: jax.Array) -> OrderedDict:
     return jax.vmap(lambda point: program(packed, point))(points)
 
