@@ -45,7 +45,7 @@ class Panel:
 
 def label(name: str) -> str:
     """A name as an axis label, in which a dollar sign is only text."""
-    return name.replace("_", " ").replace("$", r"\$")
+    return name.replace("$", r"\$")
 
 
 def draw(panels: Mapping[str, Panel], ax: "Axes | None") -> "Axes":

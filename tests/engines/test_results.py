@@ -1,5 +1,6 @@
 import json
 import math
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -127,3 +128,9 @@ def test_bad_files_are_refused_by_cause(tmp_path):
     jl.save(market.to_xarray().assign_attrs(model="os.system"), path)
     with pytest.raises(jl.InputError, match="not a built-in model"):
         jl.load_model(path)
+
+
+def test_files_of_format_1_keep_opening():
+    path = Path(__file__).parents[1] / "saved" / "format-1.nc"
+    close(jl.load(path).precision.sel(regime="planner"), [2, 3])
+    assert eqx.tree_equal(jl.load_model(path), Vives(tau_u=math.inf, zeta=0.5, horizon=2))
