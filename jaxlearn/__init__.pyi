@@ -1,10 +1,11 @@
-from . import adoption, gaussian
+from . import adaptive, adoption, games, gaussian, herding, networks
 from .catalogue import load_model
 from .core.domains import Domain, Integers, Interval, OneOf
 from .core.errors import ConvergenceError, InputError, JaxlearnError, LimitError
 from .core.model import Model, Real, parameter
 from .core.results import Result
 from .core.storage import load, save
+from .estimation.protocol import Data, Likelihood
 from .simulation.distributions import (
     Bernoulli,
     Categorical,

@@ -5,12 +5,12 @@ import os
 import re
 from typing import Any
 
-from . import adoption, gaussian
+from . import adaptive, adoption, games, gaussian, herding, networks
 from .core import storage
 from .core.errors import InputError, UnknownNameError
 from .core.model import Model
 
-_FAMILIES = (gaussian, adoption)
+_FAMILIES = (gaussian, adoption, herding, networks, adaptive, games)
 
 
 def models() -> dict[str, type[Model]]:

@@ -9,19 +9,25 @@ import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads slow the rivals
 
+import importlib
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import rivals
-from workloads import WORKLOADS
 
 import jaxlearn as jl
 
+WORKLOADS = {
+    name: make
+    for path in sorted(Path(__file__).parent.glob("*_rows.py"))
+    for name, make in importlib.import_module(path.stem).WORKLOADS.items()
+}
 ROUNDS = 7
 PATIENCE = 30  # seconds; a slow rival gets only three timed calls
 

@@ -1,5 +1,6 @@
 """Two models without dates: rational expectations, and the beauty contest."""
 
+import abc
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import ClassVar
@@ -13,14 +14,34 @@ from ..solvers.comparison import Comparison, compare
 from ..solvers.roots import increasing_root
 from ..solvers.solution import Solution
 
-_LABELS = {
-    "weight": "Weight on own signal, $a$",
-    "precision": r"Public precision, $\tau$",
-    "loss": "Loss, $L$",
-}
+
+class _Static(Model):
+    labels: ClassVar = {
+        "weight": "Weight on own signal, $a$",
+        "precision": r"Public precision, $\tau$",
+        "loss": "Loss, $L$",
+    }
+
+    def market(self) -> Solution:
+        """The equilibrium."""
+        return solve_regime(type(self)._market, self, "market")
+
+    def planner(self) -> Solution:
+        """The weight that minimises the loss."""
+        return solve_regime(type(self)._planner, self, "planner")
+
+    def compare(self) -> Comparison:
+        """The market beside the planner."""
+        return compare(self)
+
+    @abc.abstractmethod
+    def _market(self) -> tuple[tuple, jax.Array]: ...
+
+    @abc.abstractmethod
+    def _planner(self) -> tuple[tuple, jax.Array]: ...
 
 
-class BruVives(Model):
+class BruVives(_Static):
     """Rational expectations: agents learn from a statistic that their own actions are forming.
 
     Each plays `a * signal + (1 - a) * E[theta | p]`, where p is the mean action plus noise:
@@ -33,18 +54,6 @@ class BruVives(Model):
     tau_theta: Real = parameter(1.0, "(0, inf)", "precision of the prior about theta")
     tau_eps: Real = parameter(0.5, "(0, inf)", "precision of each private signal")
     tau_u: Real = parameter(5.0, "(0, inf)", "precision of the noise in the public statistic")
-
-    labels: ClassVar = _LABELS
-
-    def market(self) -> Solution:
-        return solve_regime(BruVives._market, self, "market")
-
-    def planner(self) -> Solution:
-        return solve_regime(BruVives._planner, self, "planner")
-
-    def compare(self) -> Comparison:
-        """The market beside the planner."""
-        return compare(self)
 
     def precision(self, a: jax.Array) -> jax.Array:
         return self.tau_theta + self.tau_u * a**2
@@ -71,7 +80,7 @@ class BruVives(Model):
         )
 
 
-class MorrisShin(Model):
+class MorrisShin(_Static):
     """The beauty contest: agents who want to act alike put too much weight on public information.
 
     Each plays `(1 - r) E[theta] + r E[mean action]`, with r = coordination, while society cares
@@ -86,18 +95,6 @@ class MorrisShin(Model):
     tau_theta: Real = parameter(0.1, "(0, inf)", "precision of the public information")
     tau_eps: Real = parameter(1.0, "(0, inf)", "precision of each private signal")
     coordination: Real = parameter(0.75, "[0, 1)", "weight on matching the others")
-
-    labels: ClassVar = _LABELS
-
-    def market(self) -> Solution:
-        return solve_regime(MorrisShin._market, self, "market")
-
-    def planner(self) -> Solution:
-        return solve_regime(MorrisShin._planner, self, "planner")
-
-    def compare(self) -> Comparison:
-        """The market beside the planner."""
-        return compare(self)
 
     def _market(self) -> tuple[tuple, jax.Array]:
         return self._play(self.coordination)

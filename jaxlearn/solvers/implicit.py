@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..core.tracing import nan_unless
+from ..core.unroll import join, unroll
 from . import lanes, newton
 from .dynamics import Control, Dynamics, Rule, State
 from .lanes import Rows
@@ -72,7 +73,9 @@ class System(eqx.Module):
 
         dates = jnp.arange(len(points))
         dates = jnp.where(dates < self.length, dates, 0)
-        return jax.vmap(at)(points, self.prices(unknowns), self.sides, dates)
+        return jax.vmap(lambda *row: join(unroll(at)(*row)))(
+            points, self.prices(unknowns), self.sides, dates
+        )
 
     def conditions(self, unknowns: Unknowns) -> Unknowns:
         def at(stage: Callable, point: jax.Array, price: State) -> tuple:

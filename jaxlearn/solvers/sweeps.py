@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 
 from ..core import storage
 from ..core.errors import InputError, require_memory
@@ -21,8 +22,8 @@ from ..core.tracing import Packed, Staged, equations, is_plain_call, nan_unless
 if TYPE_CHECKING:
     import xarray
 
-_TILE_BYTES = 2**25  # for the largest array in a tile; a tile holds a few such at once
-_TILE_SIZES = (32768, 512, 128, 16, 1)  # few, so that a grid of a new size rarely compiles
+_TILE_BYTES = 2**27  # for the largest array in a tile; a tile holds a few such at once
+_TILE_SIZES = (32768, 512, 128, 64, 8, 1)  # few, so that a grid of a new size rarely compiles
 
 
 def sweep(
@@ -141,7 +142,8 @@ def _tile(program: Staged, packed: Packed[Model], points: jax.Array) -> OrderedD
 def _tile_size(program: Staged, total: int) -> int:
     avals = (atom.aval for step in equations(program.program.jaxpr) for atom in step.outvars)
     largest = 8 * max((getattr(aval, "size", 1) for aval in avals), default=1)
-    most = min(_TILE_BYTES // largest, max(total // workers(), min(8 * total, 128)))
+    room = min(_TILE_BYTES, psutil.virtual_memory().total // (32 * workers()))
+    most = min(room // largest, max(total // workers(), min(8 * total, 128)))
     return next((size for size in _TILE_SIZES if size <= most), 1)
 
 

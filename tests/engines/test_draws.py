@@ -98,8 +98,8 @@ def test_the_series_match_mpmath_over_their_whole_range():
 def test_distributions(runs):
     assert scipy.stats.kstest(runs["a"].ravel(), "norm").pvalue > 1e-3
     assert scipy.stats.kstest(runs["first"][:, 0], "norm").pvalue > 1e-3
-    assert scipy.stats.kstest(runs["b"].ravel(), "norm", (1, 2)).pvalue > 1e-3
-    assert scipy.stats.kstest(runs["u"].ravel(), "uniform", (-1, 4)).pvalue > 1e-3
+    assert scipy.stats.kstest(runs["b"].ravel(), scipy.stats.norm(1, 2).cdf).pvalue > 1e-3
+    assert scipy.stats.kstest(runs["u"].ravel(), scipy.stats.uniform(-1, 4).cdf).pvalue > 1e-3
     assert scipy.stats.binomtest(runs["coin"].sum(), 10**6, 0.3).pvalue > 1e-3
     counts, odds = np.bincount(runs["pick"].ravel(), minlength=5), np.exp([0, 1, 2])
     assert counts[1] == counts[4] == 0

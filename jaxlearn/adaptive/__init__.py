@@ -1,0 +1,3 @@
+"""Adaptive learning."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Maximum likelihood, and inference from it, for any model."""

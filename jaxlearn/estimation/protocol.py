@@ -1,0 +1,73 @@
+"""What `fit` asks of a model and of its data. Only `log_likelihood` is required."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+
+from ..core.errors import InputError
+from ..core.model import Model
+from ..core.results import Result
+
+
+class Data(eqx.Module):
+    """Observations in independent clusters, each made of one or more subjects."""
+
+    @property
+    @abc.abstractmethod
+    def n_obs(self) -> float:
+        """How many observations the likelihood scores."""
+
+    def by_cluster(self, values: jax.Array) -> jax.Array:
+        """Add up one value per subject into one per cluster."""
+        return values
+
+    def first_periods(self, periods: int) -> Self:
+        """The same subjects and clusters, without what came after this many periods."""
+        raise InputError(f"{type(self).__name__} has no periods to hold out. Hold out clusters.")
+
+
+class Likelihood(Model):
+    """An optional base for a model that is fitted, which lets it guide the search."""
+
+    estimated: ClassVar[Sequence[str]] = ()
+    """The parameters that `fit` frees unless told otherwise; every real one if this is empty."""
+
+    @abc.abstractmethod
+    def subject_log_likelihood(self, data: Any) -> jax.Array:
+        """One value per subject. A subject belongs to one latent class throughout."""
+
+    def log_likelihood(self, data: Any) -> jax.Array:
+        """One value per cluster."""
+        values = self.subject_log_likelihood(data)
+        return data.by_cluster(values) if isinstance(data, Data) else values
+
+    def prepare(self, data: Any, free: Sequence[str]) -> tuple[Self, Any]:
+        """The model and data to search with. Runs once, on the host, and may refuse bad input."""
+        return self, data
+
+    def starting_values(self, data: Any, free: Sequence[str]) -> Sequence[Mapping[str, Any]]:
+        """Promising starts, such as nested models, each naming any of the free parameters."""
+        return ()
+
+    def search_bounds(self, free: Sequence[str]) -> Mapping[str, tuple[Any, Any]]:
+        """Default `bounds=` where they are narrower than a parameter's domain; `None` is no end."""
+        return {}
+
+    def ceilings(self) -> Mapping[str, Any]:
+        """Upper limits that depend on other parameters, for parameters whose lower limit is 0."""
+        return {}
+
+    def has_jumps(self) -> bool:
+        """Whether the likelihood jumps, so that a maximum need not have a zero gradient."""
+        return False
+
+    def sample(self, data: Any, seed: int) -> Any:
+        """New data drawn from this model, with the design and the shapes of `data`."""
+        raise InputError(f"{type(self).__name__} cannot draw data: it has no sample(data, seed).")
+
+    def predict(self, data: Any) -> Result:
+        """Actual beside predicted behaviour."""
+        raise InputError(f"{type(self).__name__} has no predict(data) to plot.")

@@ -1,0 +1,3 @@
+"""Learning and equilibrium in finite games."""
+
+__all__: list[str] = []

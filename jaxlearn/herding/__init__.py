@@ -1,0 +1,3 @@
+"""Herding and informational cascades."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Learning in networks."""
+
+__all__: list[str] = []
