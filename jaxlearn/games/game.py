@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..core.errors import InputError
-from ..core.model import Model, Real
+from ..core.model import Model, Real, with_fields
 from ..core.tracing import is_tracer
 from ..core.unroll import MAX_ENTRIES
 
@@ -77,6 +77,19 @@ class AbstractGame(Model):
     @abc.abstractmethod
     def least_payoffs(self) -> Float[Array, " player"]:
         """The least that each player can get."""
+
+    @property
+    def populations(self) -> tuple[int, ...]:
+        """The action count of each group of players who mix alike in equilibrium."""
+        return self.shape
+
+    def by_population(self, profile: Sequence[Any]) -> Profile:
+        """`expected`, for one mixture per population."""
+        return self.expected(profile)
+
+    def centred(self) -> Self:
+        """A game with the same incentives, and no large constant to cost them their digits."""
+        return self
 
     def _choices(self, choices: Any) -> tuple[Any, Any]:
         """NumPy or `jax.numpy`, whichever suits, and the checked choices as its array."""
@@ -232,7 +245,7 @@ class Game(AbstractGame):
         for player in range(self.n_players):
             table = jnp.moveaxis(self.payoffs[player], player, 0)
             for mixture in reversed(mixtures[:player] + mixtures[player + 1 :]):
-                table = table @ mixture
+                table = (table * mixture).sum(-1)  # unlike a matrix product, this fuses
             values.append(table)
         return tuple(values)
 
@@ -241,6 +254,10 @@ class Game(AbstractGame):
 
     def least_payoffs(self) -> jax.Array:
         return self.payoffs.reshape(self.n_players, -1).min(1)
+
+    def centred(self) -> Self:
+        own = [x - jax.lax.slice_in_dim(x, 0, 1, axis=i) for i, x in enumerate(self.payoffs)]
+        return with_fields(self, payoffs=jnp.stack(own))
 
     def __repr__(self) -> str:
         title = f"{self.title!r}, " if self.title else ""

@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from ..core.errors import InputError, require_memory, whole_number
-from ..core.model import Real, parameter
+from ..core.model import Real, parameter, with_fields
 from ..core.tracing import is_tracer
 from .game import AbstractGame, Profile, names, numbers
 
@@ -37,6 +37,13 @@ class AbstractGroupGame(AbstractGame):
         mixtures, count = jnp.stack(self._mixtures(profile)), self.n_players
         others = (np.arange(count)[:, None] + np.arange(1, count)) % count
         return tuple(lax.map(lambda rows: self.against(mixtures[rows]), others))
+
+    @property
+    def populations(self) -> tuple[int, ...]:
+        return self.shape[:1]
+
+    def by_population(self, profile: Sequence[Any]) -> Profile:
+        return (self.against(*profile),)
 
     def _others(self, others: Any) -> jax.Array:
         others, count = jnp.asarray(others, float), self.shape[0]
@@ -119,7 +126,7 @@ class OrderStatistic(AbstractGroupGame):
 
     def against(self, others: Any) -> jax.Array:
         count = self.shape[0]
-        cdfs = jnp.broadcast_to(self._others(others).cumsum(-1), (self.n_players - 1, count))
+        cdfs = (self._others(others)[..., None, :] * np.tri(count)).sum(-1)
 
         # Row k is the chance that at least k others chose x or less. Adding one player at a
         # time keeps the derivatives finite where a cdf is 0 or 1, as binomial terms would not.
@@ -128,12 +135,17 @@ class OrderStatistic(AbstractGroupGame):
             return jnp.concatenate([at_least[:1], more]), None
 
         nobody = jnp.zeros((self.rank + 1, count)).at[0].set(1)
-        at_least = lax.scan(add_player, nobody, cdfs)[0]
+        at_least = lax.scan(
+            add_player, nobody, jnp.broadcast_to(cdfs, (self.n_players - 1, count))
+        )[0]
         cdf = jnp.where(np.tri(count, dtype=bool).T, at_least[-2], at_least[-1])
         return (self.payoffs * jnp.diff(cdf, prepend=0.0)).sum(-1)
 
     def stakes(self) -> jax.Array:
         return jnp.ptp(self.payoffs)
+
+    def centred(self) -> Self:
+        return with_fields(self, payoffs=self.payoffs - self.payoffs[0, 0])
 
     def least_payoffs(self) -> jax.Array:
         own, statistic = np.indices(self.payoffs.shape)

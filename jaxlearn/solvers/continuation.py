@@ -1,0 +1,260 @@
+"""Follow the curve `system(y) = 0` by arclength, through turning points and bifurcations.
+
+`system` is a callable pytree that maps n + 1 numbers to n. The last of them is the parameter,
+which need not rise along the curve. Lengths are measured relative to 1 + |y|, entry by entry, so
+steps grow with the entries. Nothing here can be differentiated: see `fixed_points.as_root`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..core.kernels import on_cpu, one_kernel
+
+ORDINARY, TURNING_POINT, BIFURCATION = range(3)
+MAX_STEPS = 20_000
+LONGEST_STEP = 0.5
+
+_SINGULAR_STEP = 1e-5  # a step over a singular point; interpolation then errs by its square
+_SHORTEST_STEP = 1e-13
+_BEND = 0.2  # the turn of the tangent that a step aims for, in radians; twice this is refused
+_MAX_NEWTON = 8
+_ROUNDING = 4e-16
+_MAX_ELIMINATED = 30  # LAPACK is faster for more unknowns
+
+
+class Curve(NamedTuple):
+    """Where `follow` ended, and what it met on the way."""
+
+    end: jax.Array
+    arrived: jax.Array
+    passed: jax.Array
+    """How many points there were of each kind."""
+    points: jax.Array
+    """Those points in order, as far as there was room. The last is repeated to fill the array."""
+    kinds: jax.Array
+    singular_at: jax.Array
+    """For a point that is not ordinary, the parameter at the singular point just before it."""
+
+
+class _Point(NamedTuple):
+    y: jax.Array
+    tangent: jax.Array
+    sign: jax.Array
+    log_size: jax.Array
+    """With `sign`, the determinant of the Jacobian bordered by the direction of travel."""
+
+
+def follow(
+    system: Any, start: Any, heading: Any, level: Any, room: int = 0, longest: Any = LONGEST_STEP
+) -> Curve:
+    """Leave `start`, roughly along `heading`, and stop when the parameter first equals `level`.
+
+    At a bifurcation the path goes straight on. Up to `room` of its points are kept.
+    """
+    arguments = system, *(jnp.asarray(x, float) for x in (start, heading, level, longest))
+    return _follower(room)(MAX_STEPS, *lax.stop_gradient(arguments))
+
+
+def crossings(system: Any, points: jax.Array, level: Any, most: int) -> tuple[Any, Any, Any]:
+    """Each place where the curve through `points` has this parameter, in order along it.
+
+    Returns `most` rows, which of them are real, and whether all were found and had room.
+    A level beyond the last point is reached by going on from there.
+    """
+    system, points, level = lax.stop_gradient((system, points, jnp.asarray(level, float)))
+    here, then = points[:, -1], jnp.append(points[1:, -1], jnp.inf)
+    spans = ((here <= level) & (level < then)) | ((then < level) & (level <= here))
+    firsts = jnp.nonzero(spans, size=most)[0]
+
+    def land(index: jax.Array, found: tuple) -> tuple:
+        first = firsts[index]
+        chord = points[jnp.minimum(first + 1, len(points) - 1)] - points[first]
+        onward = jnp.where(first + 1 < len(points), chord, _last_axis(len(chord)))
+        curve = follow(system, points[first], onward, level)
+        return found[0].at[index].set(curve.end), found[1] & curve.arrived
+
+    count = spans.sum()
+    blank = jnp.broadcast_to(points[0], (most, points.shape[1]))
+    ends, arrived = lax.fori_loop(0, jnp.minimum(count, most), land, (blank, count > 0))
+    return ends, jnp.arange(most) < count, arrived & (count <= most)
+
+
+@functools.cache
+def _follower(room: int) -> Callable:
+    """On a CPU, curves in a batch go one after another, so that none waits for the slowest."""
+    kernel = one_kernel(functools.partial(_follow, room))
+    return jax.jit(jax.custom_batching.sequential_vmap(kernel) if on_cpu() else kernel)
+
+
+class _Walk(NamedTuple):
+    point: _Point
+    length: jax.Array
+    attempts: jax.Array
+    passed: jax.Array
+    kept: jax.Array
+
+
+def _follow(
+    room: int, steps: Any, system: Any, start: Any, heading: Any, level: Any, longest: Any
+) -> Curve:
+    def has_arrived(walk: _Walk) -> jax.Array:
+        return (walk.point.y[-1] == level) & (walk.passed.sum() > 0)
+
+    def unfinished(walk: _Walk) -> jax.Array:
+        return ~has_arrived(walk) & (walk.attempts < steps) & (walk.length > _SHORTEST_STEP)
+
+    def advance(walk: _Walk) -> _Walk:
+        count = walk.passed.sum()
+        point, accepted, length, kind, singular_at = _step(
+            system, walk.point, walk.length, level, longest, count == 0
+        )
+        kept = walk.kept
+        if room:  # a refused step's row is overwritten by the next
+            row = jnp.concatenate([point.y, jnp.stack([kind, singular_at])])
+            kept = lax.dynamic_update_index_in_dim(kept, row, jnp.minimum(count, room), 0)
+        point = jax.tree.map(functools.partial(jnp.where, accepted), point, walk.point)
+        passed = walk.passed + (accepted & (jnp.arange(3) == kind))
+        return _Walk(point, length, walk.attempts + 1, passed, kept)
+
+    walk = _Walk(
+        _Point(start, heading, jnp.ones(()), jnp.zeros(())),
+        jnp.where(jnp.isfinite(level), longest, 0),
+        jnp.zeros((), int),
+        jnp.zeros(3, int),
+        jnp.zeros((room + 1, len(start) + 2)),
+    )
+    walk = lax.while_loop(unfinished, advance, walk)
+    real, kept = jnp.arange(room) < walk.passed.sum(), walk.kept[:room]
+    points = jnp.where(real[:, None], kept[:, :-2], walk.point.y)
+    kinds = jnp.where(real, kept[:, -2].astype(int), ORDINARY)
+    return Curve(walk.point.y, has_arrived(walk), walk.passed, points, kinds, kept[:, -1])
+
+
+def _step(
+    system: Any, old: _Point, length: Any, level: Any, longest: Any, first: Any
+) -> tuple[_Point, Any, Any, Any, Any]:
+    """Try one step: its end, whether to accept it, the next length, and any singular point.
+
+    The first step has length 0, and only finds the tangent at the start.
+    """
+    scale = 1 + abs(old.y)
+    along = _unit(old.tangent / scale)
+    length = jnp.minimum(length, longest / abs(along).max())
+    to_level = (level - old.y[-1]) / (along[-1] * scale[-1])
+    lands = ~first & (to_level >= 0) & (to_level < 1.3 * length)
+    taken = jnp.where(first, 0, jnp.where(lands, to_level, length))
+    short = taken <= _SINGULAR_STEP
+
+    is_parameter = _last_axis(len(scale)) > 0
+    normal = jnp.where(lands, is_parameter * jnp.sign(along[-1]), along)
+    tolerance = jnp.where(lands | first, 1e-9, jnp.minimum(1e-5, 1e-3 * taken))
+    new, solved = _correct(system, old.y + taken * along * scale, normal, scale, tolerance)
+    new = new._replace(y=jnp.where(lands & is_parameter, level, new.y))
+
+    chord, onward = (new.y - old.y) / scale, _unit(new.tangent / scale)
+    drift = jnp.maximum(_norm(chord - taken * along) - 1e-8, 0) / (taken + _SHORTEST_STEP)
+    bend = jnp.maximum(_norm(onward - along), 2 * drift) / _BEND
+    # At a level on a singular point the tangent is rounding error, so the old one has to serve.
+    blind = lands & short & (bend > 2) & (drift < _BEND)
+    new = new._replace(tangent=jnp.where(blind, old.tangent, new.tangent))
+    smooth = solved & ((bend <= 2) | blind)
+
+    # A hop to a nearby curve changes the determinant's sign too, but not once the step is short.
+    forks = ~first & (new.sign != old.sign)
+    turns = ~first & ((new.tangent[-1] > 0) != (old.tangent[-1] > 0))
+    # Slopes far above the chord's could hide two turning points within the step.
+    steady = jnp.maximum(abs(along[-1]), abs(onward[-1])) * taken <= 2.5 * (
+        chord[-1] * jnp.sign(along[-1]) + 1e-12
+    )
+    overshoots = (old.y[-1] - level) * (new.y[-1] - level) < 0
+    accepted = jnp.where(first, solved, smooth & ~overshoots & (short | steady & ~forks & ~turns))
+
+    share = jnp.where(
+        forks, jax.nn.sigmoid(old.log_size - new.log_size), along[-1] / (along[-1] - onward[-1])
+    )
+    rise = jnp.where(forks, chord[-1], taken * along[-1] / 2) * share * scale[-1]
+    kind = jnp.where(forks, BIFURCATION, jnp.where(turns, TURNING_POINT, ORDINARY))
+
+    grown = jnp.where(lands | first, length, taken / jnp.maximum(bend, 1 / 3))
+    closer = jnp.maximum(taken * jnp.clip(0.9 * share, 0.02, 0.7), 0.6 * _SINGULAR_STEP)
+    shrunk = jnp.where(smooth & (forks | turns) & ~short, closer, taken / 2)
+    return new, accepted, jnp.where(accepted, grown, shrunk), kind, old.y[-1] + rise
+
+
+def _correct(
+    system: Any, guess: jax.Array, normal: jax.Array, scale: jax.Array, tolerance: Any
+) -> tuple[_Point, jax.Array]:
+    """Newton's method in the plane through `guess`, given up as soon as it slows down."""
+    last = _last_axis(len(guess))
+
+    def improve(search: tuple) -> tuple:
+        point, previous, count, _ = search
+        errors, linear = jax.linearize(system, point.y)
+        jacobian = jax.vmap(linear, out_axes=1)(np.eye(len(guess))) * scale
+        sizes = abs(jacobian).sum(1)
+        errors, bordered = errors / sizes, jnp.vstack([jacobian / sizes[:, None], normal])
+        sides = jnp.stack([jnp.append(errors, 0), last], 1)
+        solution, sign, log_size = _solve(bordered, sides)
+        # Next to a bifurcation, a step that answers rounding error would leave the curve.
+        move = jnp.where(abs(errors).max() <= _ROUNDING, 0, solution[:, 0])
+        size = _norm(move)
+        point = _Point(point.y - move * scale, solution[:, 1] * scale, sign, log_size)
+        return point, size, count + 1, size <= previous / 2
+
+    def unfinished(search: tuple) -> jax.Array:
+        _, size, count, contracting = search
+        return (size > tolerance) & contracting & (count < _MAX_NEWTON)
+
+    start = _Point(guess, guess, jnp.ones(()), jnp.zeros(())), jnp.ones(()), 0, True
+    point, size, _, _ = lax.while_loop(unfinished, improve, start)
+    return point, (size <= tolerance) & jnp.isfinite(point.y + point.tangent).all()
+
+
+def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The solution of a linear system, and the sign and log size of its determinant.
+
+    A pivot of exactly 0 is nudged, so that a consistent singular system still has an answer.
+    """
+    count, rows = len(matrix), jnp.arange(len(matrix))
+    if count > _MAX_ELIMINATED:
+        factors, swaps = jax.scipy.linalg.lu_factor(matrix)
+        pivots = jnp.where(factors.diagonal() == 0, _ROUNDING, factors.diagonal())
+        solution = jax.scipy.linalg.lu_solve((factors.at[rows, rows].set(pivots), swaps), sides)
+        sign = jnp.where((swaps != rows) != (pivots < 0), -1.0, 1.0).prod()
+        return solution, sign, jnp.log(abs(pivots)).sum()
+
+    # Gauss-Jordan elimination in plain arithmetic, which can be part of one kernel.
+    def eliminate(k: jax.Array, so_far: tuple) -> tuple:
+        table, determinant = so_far
+        pick = functools.partial(
+            lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False
+        )
+        column = pick(table, k, 1)
+        best = jnp.where(rows >= k, abs(column), -1).argmax()
+        pivot = jnp.where(pick(column, best) == 0, _ROUNDING, pick(column, best))
+        row = pick(table, best) / pivot
+        swapped = jnp.where((rows == best)[:, None], pick(table, k), table)
+        column = jnp.where(rows == best, pick(column, k), column)
+        table = jnp.where((rows == k)[:, None], row, swapped - column[:, None] * row)
+        return table, determinant * jnp.where(best == k, pivot, -pivot)
+
+    table, determinant = lax.fori_loop(0, count, eliminate, (jnp.hstack([matrix, sides]), 1.0))
+    return table[:, count:], jnp.where(determinant < 0, -1.0, 1.0), jnp.log(abs(determinant))
+
+
+def _last_axis(count: int) -> np.ndarray:
+    return (np.arange(count) == count - 1).astype(float)
+
+
+def _norm(x: jax.Array) -> jax.Array:
+    return jnp.sqrt((x * x).sum())
+
+
+def _unit(x: jax.Array) -> jax.Array:
+    return x / _norm(x)
