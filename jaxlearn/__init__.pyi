@@ -5,7 +5,12 @@ from .core.errors import ConvergenceError, InputError, JaxlearnError, LimitError
 from .core.model import Model, Real, parameter
 from .core.results import Result
 from .core.storage import load, save
+from .estimation.comparisons import lr_test, vuong
+from .estimation.fitting import fit
+from .estimation.mixtures import LatentClasses
 from .estimation.protocol import Data, Likelihood
+from .estimation.reports import table
+from .estimation.results import Fit
 from .simulation.distributions import (
     Bernoulli,
     Categorical,

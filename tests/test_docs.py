@@ -11,7 +11,10 @@ from pages import ROOT, run_page
     "page",
     [
         "README.md",
-        *(f"docs/{x}.md" for x in ("adoption", "gaussian", "results", "simulation", "solvers")),
+        *(
+            f"docs/{x}.md"
+            for x in ("adoption", "estimation", "gaussian", "results", "simulation", "solvers")
+        ),
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,13 +31,13 @@ class Coordinates(eqx.Module):
 
     def __init__(self, model: Model, free: str | Sequence[str], bounds: Mapping | None) -> None:
         self.names = (free,) if isinstance(free, str) else tuple(free)
-        if not self.names or len(set(self.names)) < len(self.names):
+        if len(set(self.names)) < len(self.names):
             raise InputError(f"free must name each parameter to move once, not {free!r}.")
         limits = [_limits(model, name, (bounds or {}).get(name)) for name in self.names]
         for name in (bounds or {}).keys() - set(self.names):
             raise UnknownNameError("free parameter in bounds", name, self.names)
         self.shapes = tuple(np.shape(value_of(model, name)) for name in self.names)
-        self.open_ends, self.bounds = np.concatenate(limits, -1)
+        self.open_ends, self.bounds = np.concatenate([np.empty((2, 2, 0)), *limits], -1)
 
     def labels(self) -> list[str]:
         return [
@@ -51,7 +52,11 @@ class Coordinates(eqx.Module):
 
     def position(self, model: Model) -> np.ndarray:
         """The position of a model's values, or the nearest within the limits."""
-        values = np.concatenate([np.ravel(value_of(model, name)) for name in self.names])
+        return self.nearest({name: value_of(model, name) for name in self.names})
+
+    def nearest(self, named: Mapping[str, Any]) -> np.ndarray:
+        """The position within the limits that is nearest to a value for each name."""
+        values = np.concatenate([[], *(np.ravel(named[name]) for name in self.names)])
         return np.nan_to_num(self.position_of(values.clip(*self.bounds)), posinf=20, neginf=-20)
 
     def position_of(self, values: np.ndarray) -> np.ndarray:
@@ -68,6 +73,13 @@ class Coordinates(eqx.Module):
         from_lower = lower + xp.where(has_upper, (upper - lower) * up / (1 + up), up)
         return xp.where(
             has_lower, from_lower, xp.where(has_upper, upper - 1 / up, xp.sinh(position))
+        )
+
+    def traced_values(self, position: jax.Array) -> jax.Array:
+        """As `values`, but rounding cannot cross a closed end, nor clipping cut a derivative."""
+        values = self.values(position)
+        return jax.lax.stop_gradient(values.clip(*self.bounds)) + (
+            values - jax.lax.stop_gradient(values)
         )
 
     def exact_values(self, position: np.ndarray) -> np.ndarray:
@@ -91,11 +103,25 @@ class Coordinates(eqx.Module):
         limits = self.limits()
         return np.where(np.isfinite(limits), limits, [centre - _SPREAD, centre + _SPREAD])
 
-    def spread(self, centre: np.ndarray, count: int, seed: int) -> np.ndarray:
-        """`centre`, and then points that form a Latin hypercube over its region."""
-        rng, (least, most) = np.random.default_rng(seed), self.region(centre)
-        strata = rng.permuted(np.tile(np.arange(count - 1), (len(centre), 1)), axis=1).T
-        return np.vstack([centre, least + (most - least) * (strata + 0.5) / max(count - 1, 1)])
+    def origins(self, model: Model, starts: Sequence[Mapping[str, Any]] | Mapping) -> list[Model]:
+        """The model at each of a user's starts."""
+        starts = [starts] if isinstance(starts, Mapping) else starts
+        if not starts or not all(
+            isinstance(x, Mapping) and x.keys() <= set(self.names) for x in starts
+        ):
+            raise InputError(
+                f"starts must be a count, or dicts of values for {', '.join(self.names)}."
+            )
+        return [model.replace(**values) for values in starts]
+
+
+def latin_hypercube(region: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Points in a box `[least or most, number]`, one in each of `count` slices of every side."""
+    least, most = region
+    strata = np.random.default_rng(seed).permuted(
+        np.tile(np.arange(count), (len(least), 1)), axis=1
+    )
+    return least + (most - least) * (strata.T + 0.5) / max(count, 1)
 
 
 def _limits(model: Model, name: str, given: Any) -> np.ndarray:

@@ -48,6 +48,7 @@ class Declaration:
                 raise InputError(f"{name} must be a number in {self.domain}, not {value!r}.")
             if value.ndim not in (self.ndim, self.ndim + self.per_period) or value.size == 0:
                 wanted = f"a {self.ndim}-dimensional array" if self.ndim else "one number"
+                wanted += " (or one per period)" * self.per_period
                 raise InputError(
                     f"{name} must be {wanted} in {self.domain}, not an array of shape "
                     f"{value.shape}. To try several values, use jl.sweep or jax.vmap."
@@ -113,12 +114,16 @@ class Model(eqx.Module, metaclass=_NamesTypos):
         return {}
 
     def replace(self, /, **changes: Any) -> Self:
-        """A checked copy. Reach inside with `**{"gain.value": 0.1, "tau_eps[0]": 2}`."""
+        """A checked copy. Reach inside with `**{"gain.value": 0.1, "classes[0].a0[1]": 2}`."""
         values: dict[str, Any] = {}
         for address, value in changes.items():
             field, index, inner = _resolve(self, address)
             current = values.get(field.name, getattr(self, field.name))
-            if inner:
+            if inner and index:
+                members = list(current)
+                members[index[0]] = members[index[0]].replace(**{inner: value})
+                value = tuple(members)
+            elif inner:
                 value = current.replace(**{inner: value})
             elif index:
                 element = declaration_of(self, address)
@@ -145,9 +150,10 @@ def parameters(model: Model, prefix: str = "") -> Iterator[tuple[str, Any, Decla
     """The address, value and declaration of each field, those of nested models included."""
     for field in _public_fields(model):
         value = getattr(model, field.name)
-        if isinstance(value, Model):
-            yield from parameters(value, f"{prefix}{field.name}.")
-        else:
+        nested = _nested(field.name, value)
+        for address, inner in nested.items():
+            yield from parameters(inner, f"{prefix}{address}.")
+        if not nested:
             yield prefix + field.name, value, field.metadata.get("declaration")
 
 
@@ -162,7 +168,9 @@ def parameter_table(model: Model) -> tables.Table:
 def value_of(model: Model, address: str) -> Any:
     field, index, inner = _resolve(model, address)
     value = getattr(model, field.name)
-    return value_of(value, inner) if inner else jnp.asarray(value)[index] if index else value
+    if inner:
+        return value_of(_member(value, index), inner)
+    return jnp.asarray(value)[index] if index else value
 
 
 def declaration_of(model: Model, address: str) -> Declaration:
@@ -170,7 +178,7 @@ def declaration_of(model: Model, address: str) -> Declaration:
     field, index, inner = _resolve(model, address)
     value = getattr(model, field.name)
     if inner:
-        return declaration_of(value, inner)
+        return declaration_of(_member(value, index), inner)
     declaration = field.metadata.get("declaration", Declaration(Interval(), "", np.ndim(value)))
     if not index:
         return declaration
@@ -178,14 +186,16 @@ def declaration_of(model: Model, address: str) -> Declaration:
 
 
 def is_static(model: Model, address: str) -> bool:
-    field, _, inner = _resolve(model, address)
-    return is_static(getattr(model, field.name), inner) if inner else "static" in field.metadata
+    field, index, inner = _resolve(model, address)
+    if inner:
+        return is_static(_member(getattr(model, field.name), index), inner)
+    return "static" in field.metadata
 
 
 def check(model: Model) -> None:
     """Repeat the constructor's checks, which optimisers and `eqx.tree_at` bypass."""
     for field in _public_fields(model):
-        if isinstance(inner := getattr(model, field.name), Model):
+        for inner in _nested(field.name, getattr(model, field.name)).values():
             check(inner)
     for cls in type(model).__mro__:
         if hook := vars(cls).get("__check_init__"):
@@ -197,9 +207,8 @@ def in_domain(model: Model) -> jax.Array:
     conditions = list(model.constraints().values())
     for field in _public_fields(model):
         value, declaration = getattr(model, field.name), field.metadata.get("declaration")
-        if isinstance(value, Model):
-            conditions.append(in_domain(value))
-        elif declaration and not declaration.domain.static:
+        conditions.extend(map(in_domain, _nested(field.name, value).values()))
+        if declaration and not declaration.domain.static:
             conditions.append(declaration.domain.contains(value))
     return jnp.array([jnp.all(x) for x in conditions], bool).all()
 
@@ -216,17 +225,29 @@ def _public_fields(model: Any) -> list[dataclasses.Field]:
     return [field for field in dataclasses.fields(model) if not field.name.startswith("_")]
 
 
+def _nested(name: str, value: Any) -> dict[str, Model]:
+    """The models that a field holds, alone or in a tuple, by address."""
+    if isinstance(value, tuple):
+        return {f"{name}[{i}]": x for i, x in enumerate(value) if isinstance(x, Model)}
+    return {name: value} if isinstance(value, Model) else {}
+
+
+def _member(value: Any, index: tuple[int, ...]) -> Model:
+    return value[index[0]] if index else value
+
+
 def _resolve(model: Model, address: str) -> tuple[dataclasses.Field, tuple[int, ...], str]:
-    """Split `name`, `name[i, j]` or `name.inner` into a field, an index and an inner address."""
+    """Split `name[i, j]` or `name[i].inner` into a field, any index and an inner address."""
     fields = {field.name: field for field in _public_fields(model)}
-    match = re.fullmatch(r"(\w+)(?:\[(-?\d+(?:, ?-?\d+)*)\]|\.(.+))?", address)
-    field = fields.get(match[1]) if match else None
-    if not (match and field) or (match[3] and not isinstance(getattr(model, field.name), Model)):
+    match = re.fullmatch(r"((\w+)(?:\[(-?\d+(?:, ?-?\d+)*)\])?)(?:\.(.+))?", address)
+    field = fields.get(match[2]) if match else None
+    nested = _nested(field.name, getattr(model, field.name)) if field else {}
+    if not (match and field) or (match[1] not in nested if match[4] else match[3] and nested):
         known = (name for name, _, _ in parameters(model))
         raise UnknownNameError(f"{type(model).__name__} parameter", address, known)
-    index = tuple(map(int, match[2].split(","))) if match[2] else ()
-    if index:
+    index = tuple(map(int, match[3].split(","))) if match[3] else ()
+    if index and not match[4]:
         shape = np.shape(getattr(model, field.name))
         if len(index) > len(shape) or not all(-n <= i < n for i, n in zip(index, shape)):  # noqa: B905
             raise InputError(f"{address} does not exist: {field.name} has shape {shape}.")
-    return field, index, match[3] or ""
+    return field, index, match[4] or ""

@@ -35,7 +35,9 @@ def save(data: "xarray.Dataset | xarray.DataArray", path: str | os.PathLike) -> 
         if draft.suffix == ".csv":
             table = to_frame(data)
             table = table.reset_index(drop=table.index.names == [None])
-            table.rename(columns=_as_spreadsheet_text).to_csv(draft, index=False)
+            words = table.select_dtypes(exclude=["number", "bool"]).columns
+            table[words] = table[words].map(as_spreadsheet_text)
+            table.rename(columns=as_spreadsheet_text).to_csv(draft, index=False)
         else:
             for name in (name for name in data.variables if "/" in str(name)):
                 raise InputError(
@@ -152,5 +154,7 @@ def to_json(value: Any) -> Any:
     return value if isinstance(value, float | int | str | None) else repr(value)
 
 
-def _as_spreadsheet_text(name: str) -> str:
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+def as_spreadsheet_text(cell: Any) -> Any:
+    """A cell that a spreadsheet will not take for a formula."""
+    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if risky else cell

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 
 from ..core.errors import InputError
-from ..core.model import Model
+from ..core.model import Model, parameters
 from ..core.results import Result
 
 
@@ -23,6 +23,13 @@ class Data(eqx.Module):
     def by_cluster(self, values: jax.Array) -> jax.Array:
         """Add up one value per subject into one per cluster."""
         return values
+
+    def shares(self, count: int) -> Sequence[Self]:
+        """Up to `count` parts of one shape, for as many cores; worth it only for large data.
+
+        Each part has every cluster, and their log likelihoods add up to the whole's.
+        """
+        return [self]
 
     def first_periods(self, periods: int) -> Self:
         """The same subjects and clusters, without what came after this many periods."""
@@ -44,6 +51,10 @@ class Likelihood(Model):
         values = self.subject_log_likelihood(data)
         return data.by_cluster(values) if isinstance(data, Data) else values
 
+    def addresses(self, free: Sequence[str] | None) -> Sequence[str]:
+        """The parameters to estimate, given `fit`'s argument `free`."""
+        return (self.estimated or real_parameters(self)) if free is None else free
+
     def prepare(self, data: Any, free: Sequence[str]) -> tuple[Self, Any]:
         """The model and data to search with. Runs once, on the host, and may refuse bad input."""
         return self, data
@@ -60,6 +71,18 @@ class Likelihood(Model):
         """Upper limits that depend on other parameters, for parameters whose lower limit is 0."""
         return {}
 
+    def tied(self) -> Mapping[str, Any]:
+        """Parameters that follow from the others during a search, and their values."""
+        return {}
+
+    def has_relabellings(self) -> bool:
+        """Whether some estimates can be swapped with no change in fit, as latent classes can."""
+        return False
+
+    def in_order(self, free: Sequence[str]) -> Self:
+        """The one to report among relabellings that fit equally well."""
+        return self
+
     def has_jumps(self) -> bool:
         """Whether the likelihood jumps, so that a maximum need not have a zero gradient."""
         return False
@@ -71,3 +94,18 @@ class Likelihood(Model):
     def predict(self, data: Any) -> Result:
         """Actual beside predicted behaviour."""
         raise InputError(f"{type(self).__name__} has no predict(data) to plot.")
+
+
+def real_parameters(model: Model) -> list[str]:
+    return [name for name, _, kind in parameters(model) if kind and not kind.domain.static]
+
+
+def hook(model: Model, name: str, *arguments: Any) -> Any:
+    """Call a method of `Likelihood`; a model with only `log_likelihood` gets the default."""
+    if isinstance(model, Likelihood):
+        return getattr(model, name)(*arguments)
+    if name == "addresses":
+        return real_parameters(model) if arguments[0] is None else arguments[0]
+    if name == "subject_log_likelihood":
+        return model.log_likelihood(*arguments)  # type: ignore[attr-defined]
+    return getattr(Likelihood, name)(model, *arguments)

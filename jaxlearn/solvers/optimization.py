@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..core.coordinates import Coordinates
+from ..core.coordinates import Coordinates, latin_hypercube
 from ..core.errors import ConvergenceError, InputError, whole_number
 from ..core.model import Model, check, in_domain, parameters, value_of
 from ..core.plotting import Curve, Panel
@@ -110,6 +110,8 @@ def optimize(
         raise InputError(f"tolerance must be a number in (0, 0.01), not {tolerance!r}.")
     check(model)
     space, sign = Coordinates(model, free, bounds), -1 if maximize else 1
+    if not space.names:
+        raise InputError("free must name a parameter to move.")
     origins = _origins(space, model, starts, whole_number("seed", seed, 0))
     function = _on_coordinates(objective, model, space, origins, sign)
 
@@ -134,17 +136,10 @@ def optimize(
 
 
 def _origins(space: Coordinates, model: Model, starts: Any, seed: int) -> np.ndarray:
-    if isinstance(starts, Mapping):
-        starts = [starts]
-    if not isinstance(starts, list | tuple):
-        return space.spread(space.position(model), whole_number("starts", starts, most=10**5), seed)
-    if not starts or not all(
-        isinstance(x, Mapping) and x.keys() <= set(space.names) for x in starts
-    ):
-        raise InputError(
-            f"starts must be a count, or dicts of values for {', '.join(space.names)}."
-        )
-    return np.array([space.position(model.replace(**values)) for values in starts])
+    if isinstance(starts, list | tuple | Mapping):
+        return np.array([space.position(x) for x in space.origins(model, starts)])
+    centre, count = space.position(model), whole_number("starts", starts, most=10**5)
+    return np.vstack([centre, latin_hypercube(space.region(centre), count - 1, seed)])
 
 
 def _on_coordinates(
@@ -155,10 +150,8 @@ def _on_coordinates(
     possible = {name: x for name, x, _ in parameters(model)} | space.named(reach)
 
     def at(packed: Packed[Model], space: Coordinates, position: jax.Array) -> jax.Array:
-        values = space.values(position)
-        # Rounding must not carry a value across a closed end, nor clipping cut its derivative.
-        values += jax.lax.stop_gradient(values.clip(*space.bounds) - values)
-        moved = packed.unpack().replace(**space.named(values)).ready_for(possible)
+        values = space.named(space.traced_values(position))
+        moved = packed.unpack().replace(**values).ready_for(possible)
         value = objective(moved)
         if not (eqx.is_array_like(value) and jnp.size(value) == 1):
             raise InputError(f"The objective must return one number, not {value!r}.")

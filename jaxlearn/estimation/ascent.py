@@ -1,0 +1,186 @@
+"""One climb of a log likelihood within a box, by a quasi-Newton method.
+
+Near a maximum the clusters' scores already estimate the curvature (Berndt, Hall, Hall and Hausman).
+Starting BFGS from that takes about a third of the evaluations that starting from nothing does, and
+makes the path independent of the parameters' units.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .surface import Point, Surface
+
+NO_CURVATURE = 1e-9
+_LONGEST_STEP = 2.0
+_LONGEST_SHARE = 0.4  # of a bounded side; a leap into a corner often lands where nothing matters
+_MEMORY = 8
+_CLUSTERS_PER_PARAMETER = 3
+_DIFFERENCE = 1e-5
+_TRIALS = 30
+
+
+class Climb(NamedTuple):
+    point: Point
+    curvature: np.ndarray
+    """An estimate of minus the Hessian."""
+    end: Literal["level", "stuck", "out of steps"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Climber:
+    surface: Surface
+    steps: int
+    weights: np.ndarray | None = None
+    """How often each cluster counts."""
+    limits: np.ndarray | None = None
+    """A box inside the surface's own. Equal ends fix a coordinate."""
+
+    @property
+    def box(self) -> np.ndarray:
+        return self.surface.limits if self.limits is None else self.limits
+
+    def at(self, position: np.ndarray) -> Point:
+        return self.surface(position.clip(*self.box), self.weights)
+
+    def climb(self, point: Point, gain: float, curvature: np.ndarray | None = None) -> Climb:
+        """Climb until a step promises less than `gain`. `curvature` is a first estimate."""
+        size, clusters = point.scores.shape
+        if not (size and point.is_finite()):
+            return Climb(point, np.eye(size), "stuck")
+        if curvature is None and clusters < _CLUSTERS_PER_PARAMETER * size + 2:
+            curvature = positive(self.curvature(point, np.zeros((size, size))))
+        reach = np.minimum(_LONGEST_STEP, _LONGEST_SHARE * np.diff(self.surface.limits, axis=0)[0])
+        pairs: collections.deque = collections.deque(maxlen=_MEMORY)
+        for _ in range(self.steps):
+            base = _rescaled(self._from_scores(point), pairs) if curvature is None else curvature
+            estimate = _updated(base, pairs)
+            move = best_move(estimate, point.slope, (self.box - point.position).clip(-reach, reach))
+            if move @ point.slope <= gain:
+                return Climb(point, estimate, "level")
+            found = self._line_search(point, move)
+            if found is None and not pairs:
+                return Climb(point, estimate, "stuck")
+            if found is None:
+                pairs.clear()
+                continue
+            pairs.append((found.position - point.position, point.slope - found.slope))
+            point = found
+        return Climb(point, estimate, "out of steps")
+
+    def curvature(self, point: Point, estimate: np.ndarray) -> np.ndarray:
+        """Minus the Hessian, by central differences of the exact gradient."""
+        steepness = np.maximum(np.diag(estimate), np.nansum(point.scores**2, 1))
+        rows = []
+        for shift in np.diag(_DIFFERENCE / np.maximum(1, np.sqrt(steepness) / 10)):
+            sides = (
+                self.surface((point.position + x).clip(*self.surface.limits), self.weights)
+                for x in (-shift, shift)
+            )
+            low, high = (side if side.is_finite() else point for side in sides)
+            rows.append(
+                (low.slope - high.slope) / max((high.position - low.position).sum(), 1e-300)
+            )
+        return (np.array(rows) + np.transpose(rows)) / 2
+
+    def _from_scores(self, point: Point) -> np.ndarray:
+        weights = np.ones(len(point.clusters)) if self.weights is None else self.weights
+        used = weights > 0
+        scores = (point.scores[:, used] - point.slope[:, None] / weights.sum()) * weights[
+            used
+        ] ** 0.5
+        spread = scores @ scores.T
+        # Few clusters overstate correlations, and identical ones have no spread at all.
+        ridge = (np.diag(spread) + 1e-3 * point.slope**2) * len(spread) / weights.sum() ** 2
+        return spread + np.diag(ridge + NO_CURVATURE)
+
+    def _line_search(self, point: Point, move: np.ndarray) -> Point | None:
+        rise, length = move @ point.slope, 1.0
+        rounding = 1e-14 * abs(point.value)
+        for _ in range(_TRIALS):
+            found = self.at(point.position + length * move)
+            if not found.is_finite():
+                length /= 4
+                continue
+            gained, ahead = found.value - point.value, move @ found.slope
+            # The last digits are gained below the value's rounding, so there the slope decides.
+            if gained > 1e-4 * length * rise + rounding or (
+                abs(gained) <= 100 * rounding and abs(ahead) < 0.9 * rise
+            ):
+                return self._stretch(point, found, move) if length == 1 else found
+            length *= np.clip(length * rise / max(2 * (length * rise - gained), 1e-300), 0.05, 0.5)
+            if length * rise < rounding / 100:
+                break
+        return None
+
+    def _stretch(self, origin: Point, found: Point, move: np.ndarray) -> Point:
+        """Go further for as long as the slope has hardly fallen."""
+        while (
+            move @ found.slope > 0.8 * (move @ origin.slope) and abs(move).max() < _LONGEST_STEP / 4
+        ):
+            further = self.at(origin.position + 4 * move)
+            if not (further.is_finite() and further.value > found.value):
+                break
+            found, move = further, 4 * move
+        return found
+
+
+def positive(curvature: np.ndarray) -> np.ndarray:
+    """The nearby matrix whose Newton step goes uphill."""
+    scale, sizes, axes = principal_axes(curvature)
+    axes = axes * scale[:, None]
+    return axes * np.maximum(abs(sizes), NO_CURVATURE) @ axes.T
+
+
+def principal_axes(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A scale for each coordinate, and the eigenvalues and eigenvectors on that scale."""
+    scale = np.sqrt(abs(np.diag(curvature)) + NO_CURVATURE)
+    return scale, *np.linalg.eigh(curvature / np.outer(scale, scale))
+
+
+def best_move(curvature: np.ndarray, slope: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """The move within `room` that maximises the quadratic, by holding the bounds that it meets."""
+    move = np.zeros(len(slope))
+    held = np.where(slope > 0, room[1], room[0]) == 0
+    for _ in range(3 * len(slope)):
+        loose, change = ~held, np.zeros(len(slope))
+        pull = slope - curvature @ move
+        change[loose] = np.linalg.solve(curvature[loose][:, loose], pull[loose])
+        ends = np.where(change > 0, room[1], room[0])
+        lengths = np.divide(ends - move, change, out=np.full(len(slope), np.inf), where=change != 0)
+        if lengths[first := lengths.argmin()] < 1:
+            move += lengths[first] * change
+            move[first], held[first] = ends[first], True
+            continue
+        move += change
+        pull = slope - curvature @ move
+        wrongly_held = held & (np.where(pull > 0, room[1], room[0]) != move)
+        if not wrongly_held.any():
+            break
+        held[wrongly_held.argmax()] = False
+    # A hair more, so that rounding leaves the point on a bound rather than beside it.
+    return move * np.where(held, 1 + 1e-12, 1)
+
+
+def _rescaled(curvature: np.ndarray, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Match the last move's bend: scores spread too widely when a model is far from the data."""
+    ratio = pairs[-1][0] @ pairs[-1][1] / (pairs[-1][0] @ curvature @ pairs[-1][0]) if pairs else 1
+    return curvature * ratio if ratio > 0 else curvature
+
+
+def _updated(curvature: np.ndarray, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """BFGS updates from moves and the falls in slope along them, with Powell's damping."""
+    for move, fall in pairs:
+        expected = curvature @ move
+        bend, seen = move @ expected, move @ fall
+        if not bend > 0:
+            continue
+        if seen < 0.1 * bend:
+            fall, seen = fall + (expected - fall) * (0.1 * bend - seen) / (bend - seen), 0.1 * bend
+        curvature = (
+            curvature + fall[:, None] * (fall / seen) - expected[:, None] * (expected / bend)
+        )
+    return curvature + np.diag(1e-12 * abs(np.diag(curvature)) + 1e-300)
