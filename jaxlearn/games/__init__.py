@@ -1,3 +1,7 @@
 """Learning and equilibrium in finite games."""
 
-__all__: list[str] = []
+from .game import AbstractGame, Game
+from .groups import BeautyContest, OrderStatistic
+from .panel import Panel
+
+__all__ = ["AbstractGame", "BeautyContest", "Game", "OrderStatistic", "Panel"]
