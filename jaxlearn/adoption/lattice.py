@@ -19,6 +19,7 @@ from ..core.sharing import stored
 
 Nodes = Float[Array, " node"]
 Table = Float[Array, "period node"]
+ROUNDING = 1e-11
 
 
 class History(NamedTuple):
@@ -32,7 +33,9 @@ class History(NamedTuple):
 
     @property
     def reveal(self) -> jax.Array:
-        return jnp.where(self.loudness < 1, self.loudness, 1)
+        # Exactly at the cap the derivative is the one from below, as it is for firms at a tie.
+        loudness = self.loudness - lax.stop_gradient(jnp.maximum(self.loudness - 1, 0))
+        return jnp.where(self.loudness < 1 + ROUNDING, loudness, 1)
 
 
 class Lattice(eqx.Module):
@@ -166,7 +169,8 @@ class Lattice(eqx.Module):
     def mixing(self, history: History) -> jax.Array:
         """A mask of the one occupied node in each period, if any, whose firms randomise."""
         depth = jnp.where(history.mass > 0, jnp.minimum(history.policy, 1 - history.policy), 0)
-        return (jnp.arange(depth.shape[1]) == depth.argmax(1)[:, None]) & (depth > 1e-9)
+        least = 1e-9 * jnp.minimum(self.widths / self.unit, 1)[:, None]
+        return (jnp.arange(depth.shape[1]) == depth.argmax(1)[:, None]) & (depth > least)
 
 
 def above(values: Nodes) -> Nodes:

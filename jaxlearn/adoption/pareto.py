@@ -7,9 +7,11 @@ from jax import lax
 from ..solvers.fixed_points import as_root, relax
 from ..solvers.roots import first_minimum
 from . import market
-from .lattice import History, Lattice, Nodes, Table, above, share
+from .lattice import ROUNDING, History, Lattice, Nodes, Table, above, share
 
 PASSES = 2000
+_GRID = 4097
+_FLAT = 1e-15
 
 
 def add_adopters(lattice: Lattice, volume: Nodes, louder: Nodes, later: Nodes) -> Nodes:
@@ -51,6 +53,7 @@ def stepwise(lattice: Lattice) -> tuple[History, jax.Array]:
 def nested(lattice: Lattice) -> tuple[History, jax.Array]:
     """As the paper does it for three periods: the second period responds to the first's share."""
     myopic = jnp.broadcast_to(lattice.myopic > 0, lattice.reachable.shape).astype(float)
+    centre = lattice.horizon - 1
 
     def history(lattice: Lattice, first: jax.Array) -> History:
         def choose(volume: Nodes, louder: Nodes, row: tuple) -> tuple[Nodes, None]:
@@ -65,11 +68,23 @@ def nested(lattice: Lattice) -> tuple[History, jax.Array]:
 
     def loss(lattice: Lattice, first: jax.Array) -> jax.Array:
         found = history(lattice, first)
-        return lattice.losses(found.policy, found.reveal)[0, lattice.horizon - 1] / lattice.unit
+        return lattice.losses(found.policy, found.reveal)[0, centre] / lattice.unit
 
-    first, residual = first_minimum(loss, lattice)
-    eager = lattice.myopic[lattice.horizon - 1] > 0
-    return history(lattice, jnp.where(eager, 1, first)), jnp.where(eager, 0, residual)
+    # A peak of welfare at which firms would rather have the market is no place to stop.
+    fixed, grid = lax.stop_gradient(lattice), jnp.linspace(0, 1, _GRID)
+    outside = market.reply(fixed, market.search(fixed), None)
+    allowed = fixed.losses(outside.policy, outside.reveal)[0, centre] / fixed.unit
+    losses = jax.vmap(loss, (None, 0))(fixed, grid)
+    changes = jnp.diff(losses)
+    acceptable = losses[:-1] <= allowed + abs(changes).max() + ROUNDING
+    falling = jnp.append(True, changes[:-1] < -_FLAT)
+    peak = jnp.append(falling & (changes >= -_FLAT) & acceptable, True).argmax()
+    start = grid[jnp.maximum(peak - 1, 0)]
+
+    further, residual = first_minimum(lambda at, x: loss(at, start + (1 - start) * x), lattice)
+    eager, idle = lattice.myopic[centre] > 0, (peak == 0) & (abs(changes[0]) <= _FLAT)
+    first = jnp.where(eager | idle, eager, start + (1 - start) * further)
+    return history(lattice, first), jnp.where(eager | idle, 0, residual)
 
 
 def _pass(lattice: Lattice, policy: Table) -> History:

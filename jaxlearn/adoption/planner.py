@@ -12,7 +12,7 @@ from jax import lax
 from ..solvers.fixed_points import adapt, as_root
 from ..solvers.roots import increasing_root
 from . import market
-from .lattice import History, Lattice, Nodes, Table, unwillingness
+from .lattice import ROUNDING, History, Lattice, Nodes, Table, unwillingness
 
 _PASSES = 20_000
 _STEP_RANGE = 1e3
@@ -44,7 +44,7 @@ def optimum(lattice: Lattice) -> tuple[History, jax.Array]:
     found, heard = _ascend(fixed)
     mixing = fixed.mixing(found)
     mixes = mixing.any(1)
-    on_kink = mixes & (heard > 0) & (heard < 1)
+    on_kink = mixes & (heard < 1) & ((heard > 0) | (found.loudness < 1 + ROUNDING))
 
     # Only the mixing node's share and, on the kink, the multiplier respond to a small change.
     def history_of(

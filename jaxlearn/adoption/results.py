@@ -1,5 +1,7 @@
 """The solution of an adoption model, with its costly parts computed on request."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CHEAP_HORIZON = 50
+_ON_REQUEST = ("belief", "cutoff", "participation_slack")
 
 
 class AdoptionSolution(Solution):
@@ -32,17 +35,24 @@ class AdoptionSolution(Solution):
     @property
     def belief(self) -> jax.Array:
         """The probability of the high state at each node, from the lowest up."""
-        return self.model.beliefs()
+        return self._each(lambda model: model.beliefs(), self.model)
 
     @property
     def cutoff(self) -> jax.Array:
         """The belief at which a firm would be indifferent, given this path of revelation."""
-        return certified(_cutoffs, self.model, self.reveal, what="cutoff")[0]
+        if self.regime != "market":
+            raise AttributeError("Only a market has a cutoff; a planner's firms do not choose.")
+        solve = partial(certified, _cutoffs, what="cutoff")
+        return self._each(solve, self.model, self.reveal)[0]
 
     @property
     def participation_slack(self) -> jax.Array:
         """For each period, the least that any firm gains over a market that opens in it."""
-        return certified(_slack, self.model, self.policy, what="participation slack")[0]
+        solve = partial(certified, _slack, what="participation slack")
+        return self._each(solve, self.model, self.policy)[0]
+
+    def __getitem__(self, name: str) -> jax.Array:
+        return getattr(self, name) if name in _ON_REQUEST else super().__getitem__(name)
 
     def as_process(self, periods: int | None) -> Any:
         if periods is not None and periods > self.model.horizon:
@@ -77,6 +87,12 @@ class AdoptionSolution(Solution):
         }
         return paths | _belief_panels([self], self.model.horizon - 1)
 
+    def _each(self, function: Callable, *arguments: Any) -> Any:
+        """The function of one solution, or of each in a batch from `vmap`."""
+        for _ in range(np.ndim(self.welfare)):
+            function = jax.vmap(function)
+        return function(*arguments)
+
     def _extras(self) -> dict[str, jax.Array]:
         name = "cutoff" if self.regime == "market" else "participation_slack"
         return {name: getattr(self, name)} if self.model.horizon <= _CHEAP_HORIZON else {}
@@ -84,7 +100,10 @@ class AdoptionSolution(Solution):
 
 def plot_beliefs(*solutions: AdoptionSolution, period: int) -> "Axes":
     """The firms' beliefs as `period` begins, in each state, under each of some solutions."""
-    if not solutions or not all(isinstance(x, AdoptionSolution) for x in solutions):
+    if not solutions or not all(
+        isinstance(x, AdoptionSolution) and np.array_equal(x.belief, solutions[0].belief)
+        for x in solutions
+    ):
         raise InputError("plot_beliefs takes solutions of one model, such as model.market().")
     model = solutions[0].model
     panels = _belief_panels(solutions, whole_number("period", period, 0, model.horizon - 1))

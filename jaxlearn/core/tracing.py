@@ -24,6 +24,20 @@ def is_plain_call(*arguments: Any) -> bool:
     return not any(map(is_tracer, [*jax.tree.leaves(arguments), jax.device_put(0)]))
 
 
+def largest_known(x: jax.Array) -> float:
+    """The largest `x` over every enclosing `vmap`; NaN under `jit`, where it is not known."""
+    largest = _largest_in_batch(x) if is_plain_call() else x
+    return np.nan if is_tracer(largest) else float(largest)
+
+
+@jax.custom_batching.custom_vmap
+def _largest_in_batch(x: jax.Array) -> jax.Array:
+    return x
+
+
+_largest_in_batch.def_vmap(lambda _size, _flags, x: (_largest_in_batch(jnp.nanmax(x, 0)), False))
+
+
 def nan_unless(ok: Any, tree: T) -> T:
     """Make the floats NaN in value and in gradient where not `ok`; `jnp.where` would give 0."""
     flag = jnp.where(ok, 1.0, jnp.nan)

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from ..core.errors import InputError, require_memory
 from ..core.model import Model, check, with_fields
-from ..core.tracing import Staged, is_tracer
+from ..core.tracing import Staged, is_tracer, largest_known
 from . import driver
 from .comparison import Comparison, compare
 from .dynamics import Feedback, PrivateChoice, Rule, Schedule
@@ -153,7 +153,8 @@ def _known_discount(model: ControlProblem) -> float:
         return float(discount)
     # A problem that wraps another shares its discount, and so what is known about that.
     inner = (x for x in vars(model).values() if isinstance(x, ControlProblem))
-    return next(inner, model)._largest_discount
+    allowed, largest = next(inner, model)._largest_discount, largest_known(discount)
+    return largest if 0 <= largest < allowed else allowed
 
 
 def _without_sizes(model: Any) -> Any:

@@ -91,6 +91,9 @@ def _sweep(
             parts = [
                 _sweep(function, model.replace(**{name: x}), rest, progress) for x in axis.tolist()
             ]
+            # Unlabelled axes may differ in length too, as paths do between horizons.
+            uneven = {x for part in parts for x, n in part.sizes.items() if n != parts[0].sizes[x]}
+            parts = [part.assign_coords({x: part[x].values for x in uneven}) for part in parts]
             return xarray.concat(parts, name, join="outer").assign_coords({name: axis})
 
     shape = tuple(map(len, axes.values()))

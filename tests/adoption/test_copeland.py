@@ -281,3 +281,26 @@ def test_bad_input():
         Copeland(horizon=10**6).market()
     with pytest.raises(jl.InputError, match="more than the horizon"):
         jl.simulate(Copeland(), periods=4)
+
+
+@pytest.mark.parametrize("regime", ["market", "planner"])
+def test_derivatives_at_a_tie_are_those_from_below(regime):
+    def welfare(model):
+        return getattr(model, regime)().welfare
+
+    tied = Copeland(prior=0.5, noise_width=0.1)
+    below = (welfare(tied) - welfare(tied.replace(prior=0.5 - 1e-7))) / 1e-7
+    close(jax.grad(welfare)(tied).prior, below, rtol=1e-5)
+
+
+def test_the_nested_planner_passes_peaks_below_the_market_and_stays_out_where_trials_are_idle():
+    dipping = Copeland(prior=0.48, signal_accuracy=0.55)
+    assert dipping.pareto_planner(nested=True).welfare >= dipping.market().welfare - 1e-12
+    assert Copeland(0.3, 0.6, 0.15).pareto_planner(nested=True).adoption_low[0] == 0
+
+
+def test_a_batch_has_beliefs_and_a_sweep_over_horizons_pads_its_paths():
+    batch = jax.tree.map(lambda x: np.stack([x, x]), Copeland().market())
+    close(batch["belief"][1], Copeland().market().belief)
+    paths = jl.sweep(lambda m: m.market().adoption_low, Copeland(), horizon=[1, 2])
+    assert np.isnan(paths.values).tolist() == [[False, True], [False, False]]

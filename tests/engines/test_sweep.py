@@ -63,6 +63,9 @@ def test_solves_get_buffers_for_the_largest_discount_and_equal_plain_calls():
             Vives(discount=discount).planner().weight[:3],
         )
     assert found.converged.sel(discount=0.9995).all()
+    with compilations() as seen, pytest.warns(RuntimeWarning):
+        jl.sweep(lambda m: m.planner(3), Vives(tau_eps=2), tau_u=[2, 3], discount=discounts)
+    assert not seen
 
 
 def test_the_progress_bar_goes_to_standard_error(capsys):
