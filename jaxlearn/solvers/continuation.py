@@ -68,9 +68,7 @@ def crossings(system: Any, points: jax.Array, level: Any, most: int) -> tuple[An
     A level beyond the last point is reached by going on from there.
     """
     system, points, level = lax.stop_gradient((system, points, jnp.asarray(level, float)))
-    here, then = points[:, -1], jnp.append(points[1:, -1], jnp.inf)
-    spans = ((here <= level) & (level < then)) | ((then < level) & (level <= here))
-    firsts = jnp.nonzero(spans, size=most)[0]
+    firsts, count = spans(points, level, most)
 
     def land(index: jax.Array, found: tuple) -> tuple:
         first = firsts[index]
@@ -79,10 +77,16 @@ def crossings(system: Any, points: jax.Array, level: Any, most: int) -> tuple[An
         curve = follow(system, points[first], onward, level)
         return found[0].at[index].set(curve.end), found[1] & curve.arrived
 
-    count = spans.sum()
     blank = jnp.broadcast_to(points[0], (most, points.shape[1]))
     ends, arrived = lax.fori_loop(0, jnp.minimum(count, most), land, (blank, count > 0))
     return ends, jnp.arange(most) < count, arrived & (count <= most)
+
+
+def spans(points: jax.Array, level: Any, most: int) -> tuple[jax.Array, jax.Array]:
+    """The index of the last point before each of `most` crossings, and how many there are."""
+    here, then = points[:, -1], jnp.append(points[1:, -1], jnp.inf)
+    crosses = ((here <= level) & (level < then)) | ((then < level) & (level <= here))
+    return jnp.nonzero(crosses, size=most)[0], crosses.sum()
 
 
 @functools.cache
