@@ -52,14 +52,25 @@ def read_table(
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
-    content, name = read_bytes(source), Path(source).name
+    content, name = _read_bytes(source), Path(source).name
     wanted = {fold(x) for x in columns}
     if name.lower().endswith(".dta"):
         frame = _parse(name, lambda: pd.read_stata(io.BytesIO(content)))
         return _named(_cleaned(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), True), name)
     if content.startswith(_WORKBOOK_SIGNATURES):
         return _from_workbook(content, name, wanted, header, sheet)
-    return _from_text(decode(content, name, encoding), name, wanted, header)
+    return _from_text(_decode(content, name, encoding), name, wanted, header)
+
+
+def read_rows(path: Any, encoding: str = "utf-8-sig") -> Rows:
+    """Each line's cells as text, for a file or first sheet that holds several tables."""
+    content, name = _read_bytes(path), Path(path).name
+    if content.startswith(_WORKBOOK_SIGNATURES):
+        return _as_text(next(iter(_parse(name, lambda: _sheets(content, name, None)).values())))
+    stream = io.StringIO(_decode(content, name, encoding), newline=None)
+    separator, lines = _separator(stream), stream.getvalue().split("\n")
+    rows = _parse(name, lambda: [next(csv.reader([x], delimiter=separator), []) for x in lines])
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def column(table: pd.DataFrame, name: Any) -> pd.Series:
@@ -116,7 +127,7 @@ def fold(cell: Any) -> str:
     return str(cell)
 
 
-def read_bytes(path: Any) -> bytes:
+def _read_bytes(path: Any) -> bytes:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected a DataFrame or a file's path, not {type(path).__name__}.")
     try:
@@ -129,7 +140,7 @@ def read_bytes(path: Any) -> bytes:
     return content
 
 
-def decode(content: bytes, name: str, encoding: str) -> str:
+def _decode(content: bytes, name: str, encoding: str) -> str:
     """Text, in which a byte from another encoding stays visible and distinct, as `\\xfc`."""
     text = _parse(name, lambda: content.decode(encoding, "backslashreplace"))
     if "\0" in text:
@@ -223,7 +234,7 @@ def _from_workbook(
 ) -> pd.DataFrame:
     found = {}
     for title, cells in _parse(name, lambda: _sheets(content, name, sheet)).items():
-        top = [[str(x).strip() for x in row] for row in cells[:_TOP_ROWS].fillna("").to_numpy()]
+        top = _as_text(cells[:_TOP_ROWS])
         if any(map(any, top)):
             first = _first_row(name, top, wanted, header)
             found[title] = top[first], cells.set_axis(cells.index + 1).iloc[first:]
@@ -254,6 +265,10 @@ def _sheets(content: bytes, name: str, sheet: str | None) -> dict[str, pd.DataFr
         for page in (book.book[title] for title in titles if zipped):
             _limit(name, (page.max_row or 0) * (page.max_column or 0), MAX_CELLS, "cells")
         return pd.read_excel(book, titles, header=None, dtype=object, na_filter=False)
+
+
+def _as_text(cells: pd.DataFrame) -> Rows:
+    return [["" if pd.isna(x) else str(x).strip() for x in row] for row in cells.to_numpy()]
 
 
 def _labelled(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
