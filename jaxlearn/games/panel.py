@@ -70,6 +70,7 @@ class Panel(Data):
     cluster_index: jax.Array | None
     """Each subject's cluster; None if every subject is one."""
     periods: jax.Array
+    least_payoff: jax.Array
     games: tuple[AbstractGame, ...]
     seats: tuple[Seat, ...] = eqx.field(static=True)
     n_clusters: int = eqx.field(static=True)
@@ -119,6 +120,8 @@ class Panel(Data):
         cluster = design.clusters(clusters, met, count)
         self.n_clusters = int(cluster.max()) + 1
 
+        real = seen[..., None] & (np.arange(forgone.shape[-1]) < n_actions[..., None])
+        self.least_payoff = _stored(forgone.min(initial=np.inf, where=real))
         self.rounds = _by_period(Round(choices, forgone, others, category))
         self.seat = _by_period(seat) if len(self.seats) > 1 else None
         self.fresh = _by_period(fresh) if fresh.any() else None
@@ -248,7 +251,7 @@ def _lookup(table: list[int], index: Any) -> Any:
 
 def _stored(tree: Any) -> Any:
     def narrow(x: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(x, np.int32 if x.dtype.kind == "i" else None)
+        return np.asarray(x, np.int32 if x.dtype.kind == "i" else None, order="C")
 
     with jax.ensure_compile_time_eval():
         return jax.device_put(jax.tree.map(narrow, tree))

@@ -1,0 +1,167 @@
+"""Sum a recursion over periods for many subjects, as a likelihood with a state does.
+
+The recursion is written for one subject. Here it runs on tiles of subjects in one CPU kernel. A
+kernel cannot be differentiated, so a derivative is a larger recursion, whose state also holds the
+state's derivatives. That serves forward and reverse mode alike, and nests for higher orders.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from ..core.kernels import on_cpu, one_kernel
+from ..core.sharing import share
+from ..core.tiles import workers
+from ..core.unroll import split, unroll
+
+_LANES = 128
+_MAX_DIRECTIONS = 32  # beyond this, one backward pass is cheaper
+_WORTH_SHARING = 2**17  # numbers read
+
+
+def summed(start: Callable, step: Callable, constants: Any, rows: Any) -> jax.Array:
+    """Each subject's sum of the terms from `state, term = step(constants, state, row)`.
+
+    The arrays of `rows` have axes `[period, ..., subject]`. The first state, which must be made of
+    floats, is `start(constants, first row)`. Neither function may close over a traced value.
+    """
+    leaves, structure = jax.tree.flatten(constants)
+
+    def first(leaves: list, _: tuple, row: Any) -> tuple:
+        return start(structure.unflatten(leaves), row), 0.0
+
+    def advance(leaves: list, _: tuple, row: Any, carry: tuple) -> tuple:
+        state, term = step(structure.unflatten(leaves), carry[0], row)
+        return state, carry[1] + term
+
+    return _totals(_Recursion(unroll(first), unroll(advance, reciprocals=True)), leaves, rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recursion:
+    """Functions of one subject and, for each order of derivative, one direction."""
+
+    first: Callable
+    advance: Callable
+    bases: tuple[list[np.ndarray], ...] = ()
+    """For each order, every direction in which the constants move."""
+
+    def differentiated(self, leaves: Sequence, moving: Sequence[int]) -> Self:
+        """The recursion whose carry is this one's, paired with its derivative."""
+
+        def slope(function: Callable, leaves: list, ways: tuple, row: Any, *carry: tuple) -> tuple:
+            def moved(values: list, *carry: Any) -> Any:
+                changed = dict(zip(moving, values, strict=True))
+                return function(
+                    [changed.get(*x) for x in enumerate(leaves)], ways[:-1], row, *carry
+                )
+
+            pair = split([leaves[i] for i in moving]), split(ways[-1])
+            return jax.jvp(moved, *zip(pair, *carry, strict=True))
+
+        sizes = [leaves[i].size for i in moving]
+        columns = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
+        basis = [x.reshape(-1, *leaves[i].shape) for i, x in zip(moving, columns, strict=True)]
+        first, advance = (functools.partial(slope, f) for f in (self.first, self.advance))
+        return type(self)(first, advance, (*self.bases, basis))
+
+    def over_periods(self, leaves: list, periods: int, row_at: Callable) -> Any:
+        """The totals, with axes `[direction, ..., subject]`."""
+        first, advance = self._batched(self.first, 0), self._batched(share(self.advance), 1)
+        carry = lax.fori_loop(
+            0,
+            periods,
+            lambda t, carry: advance(leaves, self.bases, row_at(t), carry),
+            first(leaves, self.bases, row_at(0)),
+        )
+        return _nested_totals(carry, len(self.bases))
+
+    def _batched(self, function: Callable, carries: int) -> Callable:
+        function = jax.vmap(function, (None, None, -1, *[-1] * carries), -1)
+        orders = range(len(self.bases))
+        for order in orders:
+            axes: Any = None, 0
+            for _ in orders[order + 1 :]:
+                axes = axes, axes
+            ways = tuple(0 if other == order else None for other in orders)
+            function = jax.vmap(function, (None, ways, None, *[axes] * carries), axes)
+        return function
+
+
+def _nested_totals(carry: tuple, orders: int) -> Any:
+    return tuple(_nested_totals(x, orders - 1) for x in carry) if orders else carry[1]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _totals(recursion: _Recursion, leaves: list, rows: Any) -> Any:
+    if not on_cpu():
+        return _all_at_once(recursion, leaves, rows)
+    arrays = jax.tree.leaves(rows)
+    periods, subjects = arrays[0].shape[0], arrays[0].shape[-1]
+    cores = min(workers(), subjects) if sum(x.size for x in arrays) > _WORTH_SHARING else 1
+    each = math.ceil(subjects / cores)
+    tiles = math.ceil(each / _LANES)
+    lanes = min(8 * math.ceil(each / tiles / 8), each)
+
+    def loop(count: jax.Array, leaves: list, rows: Any, offset: jax.Array) -> Any:
+        @jax.jit
+        def tile(first: jax.Array) -> Any:
+            def cut(t: Any, x: jax.Array) -> jax.Array:
+                corner = jnp.asarray(t, int), *[jnp.zeros((), int)] * (x.ndim - 2), first
+                sizes = 1, *x.shape[1:-1], lanes
+                return lax.dynamic_slice(x, corner, sizes, allow_negative_indices=False)[0]
+
+            return recursion.over_periods(
+                leaves, periods, lambda t: jax.tree.map(functools.partial(cut, t), rows)
+            )
+
+        def add(index: jax.Array, totals: Any) -> Any:
+            first = jnp.minimum(index * lanes, each - lanes)  # the last tile overlaps
+            place = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
+            return jax.tree.map(place, totals, tile(offset + first))
+
+        shapes = tile.eval_shape(offset + count)
+        blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], each)), shapes)
+        return lax.fori_loop(jnp.zeros((), int), count, add, blank)
+
+    # Kernels that do not depend on each other run on different cores.
+    ends = [subjects * core // cores for core in range(cores + 1)]
+    kernel = one_kernel(loop)
+    parts = [kernel(np.int64(tiles), leaves, rows, np.int64(first)) for first in ends[:-1]]
+    sizes = np.diff(ends)
+    return jax.tree.map(
+        lambda *xs: jnp.concatenate([x[..., :n] for x, n in zip(xs, sizes, strict=True)], -1),
+        *parts,
+    )
+
+
+def _all_at_once(recursion: _Recursion, leaves: list, rows: Any) -> Any:
+    periods = len(jax.tree.leaves(rows)[0])
+    return recursion.over_periods(leaves, periods, lambda t: jax.tree.map(lambda x: x[t], rows))
+
+
+@functools.partial(_totals.defjvp, symbolic_zeros=True)
+def _(recursion: _Recursion, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    (leaves, rows), changes = primals, jax.tree.leaves(tangents)
+    moving = [i for i, x in enumerate(changes) if not isinstance(x, SymbolicZero)]
+    if moving[-1] < len(leaves) and sum(leaves[i].size for i in moving) <= _MAX_DIRECTIONS:
+        totals, slopes = _totals(recursion.differentiated(leaves, moving), leaves, rows)
+        change = jnp.concatenate([changes[i].ravel() for i in moving])
+        return totals, jax.tree.map(lambda x: jnp.tensordot(change, x, 1), slopes)
+    flat, structure = jax.tree.flatten(primals)
+
+    def moved(*values: jax.Array) -> Any:
+        changed = dict(zip(moving, values, strict=True))
+        return _all_at_once(
+            recursion, *structure.unflatten(changed.get(*x) for x in enumerate(flat))
+        )
+
+    return jax.jvp(moved, [flat[i] for i in moving], [changes[i] for i in moving])
