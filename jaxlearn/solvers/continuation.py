@@ -23,8 +23,12 @@ LONGEST_STEP = 0.5
 _SINGULAR_STEP = 1e-5  # a step over a singular point; interpolation then errs by its square
 _SHORTEST_STEP = 1e-13
 _BEND = 0.2  # the turn of the tangent that a step aims for, in radians; twice this is refused
+_PROBES = 3
+_ALIKE = 0.8  # the least cosine between the probes at the two ends of a step
+_NEARLY_SINGULAR = 1e-6
 _MAX_NEWTON = 8
 _ROUNDING = 4e-16
+_NOISIEST = 1e-5  # a curve that rounding alone can move by more than this is lost
 _MAX_ELIMINATED = 30  # LAPACK is faster for more unknowns
 
 
@@ -46,8 +50,9 @@ class _Point(NamedTuple):
     y: jax.Array
     tangent: jax.Array
     sign: jax.Array
-    log_size: jax.Array
-    """With `sign`, the determinant of the Jacobian bordered by the direction of travel."""
+    """Of the determinant of the Jacobian, bordered by the direction of travel."""
+    probes: jax.Array
+    """The Jacobian's inverse times fixed vectors. At a bifurcation they grow, and then flip."""
 
 
 def follow(
@@ -127,7 +132,7 @@ def _follow(
         return _Walk(point, length, walk.attempts + 1, passed, kept)
 
     walk = _Walk(
-        _Point(start, heading, jnp.ones(()), jnp.zeros(())),
+        _unsolved(start, heading),
         jnp.where(jnp.isfinite(level), longest, 0),
         jnp.zeros((), int),
         jnp.zeros(3, int),
@@ -156,72 +161,94 @@ def _step(
     short = taken <= _SINGULAR_STEP
 
     is_parameter = _last_axis(len(scale)) > 0
-    normal = jnp.where(lands, is_parameter * jnp.sign(along[-1]), along)
-    tolerance = jnp.where(lands | first, 1e-9, jnp.minimum(1e-5, 1e-3 * taken))
-    new, solved = _correct(system, old.y + taken * along * scale, normal, scale, tolerance)
+    normal = jnp.where(lands, is_parameter * jnp.sign(along[-1]), along) / scale
+    tolerance = jnp.where(lands | first, 1e-9, 1e-3 * taken)
+    new, solved = _correct(system, old.y + taken * along * scale, normal, tolerance)
     new = new._replace(y=jnp.where(lands & is_parameter, level, new.y))
 
     chord, onward = (new.y - old.y) / scale, _unit(new.tangent / scale)
     drift = jnp.maximum(_norm(chord - taken * along) - 1e-8, 0) / (taken + _SHORTEST_STEP)
     bend = jnp.maximum(_norm(onward - along), 2 * drift) / _BEND
     # At a level on a singular point the tangent is rounding error, so the old one has to serve.
-    blind = lands & short & (bend > 2) & (drift < _BEND)
-    new = new._replace(tangent=jnp.where(blind, old.tangent, new.tangent))
+    blind = lands & short & (drift < _BEND)
     smooth = solved & ((bend <= 2) | blind)
 
-    # A hop to a nearby curve changes the determinant's sign too, but not once the step is short.
-    forks = ~first & (new.sign != old.sign)
-    turns = ~first & ((new.tangent[-1] > 0) != (old.tangent[-1] > 0))
-    # Slopes far above the chord's could hide two turning points within the step.
-    steady = jnp.maximum(abs(along[-1]), abs(onward[-1])) * taken <= 2.5 * (
-        chord[-1] * jnp.sign(along[-1]) + 1e-12
-    )
+    # A hop to a nearby curve looks like a bifurcation too, but not once the step is short.
+    before, after = 1 / _norm(old.probes), 1 / _norm(new.probes)  # 0 at a bifurcation
+    likeness = (old.probes * new.probes).sum() * before * after
+    forks = ~first & ((new.sign != old.sign) | (likeness < 0))
+    turns = ~first & ((onward[-1] > 0) != (along[-1] > 0)) & (bend <= 2)
+    close = short | (forks & (jnp.maximum(before, after) < _NEARLY_SINGULAR / 10))
+    # Two singular points in one step would cancel, but not without these traces.
+    steepest = jnp.maximum(abs(along[-1]), abs(onward[-1])) * taken
+    steady = (steepest <= 2.5 * chord[-1] * jnp.sign(along[-1]) + 1e-12) & (likeness > _ALIKE)
     overshoots = (old.y[-1] - level) * (new.y[-1] - level) < 0
-    accepted = jnp.where(first, solved, smooth & ~overshoots & (short | steady & ~forks & ~turns))
+    clear = lands | (after > 1e-3 * before)
+    accepted = smooth & clear & ~overshoots & (close | (steady & ~forks & ~turns))
+    accepted = jnp.where(first, solved, accepted)
 
-    share = jnp.where(
-        forks, jax.nn.sigmoid(old.log_size - new.log_size), along[-1] / (along[-1] - onward[-1])
-    )
+    share = jnp.where(forks, before / (before + after), along[-1] / (along[-1] - onward[-1]))
     rise = jnp.where(forks, chord[-1], taken * along[-1] / 2) * share * scale[-1]
     kind = jnp.where(forks, BIFURCATION, jnp.where(turns, TURNING_POINT, ORDINARY))
 
-    grown = jnp.where(lands | first, length, taken / jnp.maximum(bend, 1 / 3))
-    closer = jnp.maximum(taken * jnp.clip(0.9 * share, 0.02, 0.7), 0.6 * _SINGULAR_STEP)
+    grown = jnp.where(first, length, taken / jnp.maximum(bend, 1 / 3))
+    nearing = ~first & ~forks & (after < before) & (after > _NEARLY_SINGULAR)
+    grown = jnp.where(nearing, jnp.minimum(grown, _toward(taken * after / (before - after))), grown)
+    closer = jnp.minimum(_toward(taken * jnp.maximum(share, 0.02)), 0.7 * taken)
     shrunk = jnp.where(smooth & (forks | turns) & ~short, closer, taken / 2)
-    return new, accepted, jnp.where(accepted, grown, shrunk), kind, old.y[-1] + rise
+    lost = accepted & ~short & (_ROUNDING > _NOISIEST * after) & (after > 0.1 * before)
+    length = jnp.where(lost, 0, jnp.where(accepted, grown, shrunk))
+    return new, accepted & ~lost, length, kind, old.y[-1] + rise
+
+
+def _toward(distance: jax.Array) -> jax.Array:
+    """A step most of the way to a singular point, or else well over it; never on to it."""
+    over = jnp.maximum(2 * distance, _SINGULAR_STEP / 2)
+    near = jnp.minimum(0.9 * distance, distance - 0.3 * _SINGULAR_STEP)
+    return jnp.where(over < _SINGULAR_STEP, over, near)
 
 
 def _correct(
-    system: Any, guess: jax.Array, normal: jax.Array, scale: jax.Array, tolerance: Any
-) -> tuple[_Point, jax.Array]:
+    system: Any, guess: jax.Array, normal: jax.Array, tolerance: Any
+) -> tuple[_Point, Any]:
     """Newton's method in the plane through `guess`, given up as soon as it slows down."""
     last = _last_axis(len(guess))
+    patternless = np.random.default_rng(0).normal(size=(_PROBES, len(guess))) * (1 - last)
+    patternless /= np.sqrt(_PROBES)
 
     def improve(search: tuple) -> tuple:
         point, previous, count, _ = search
+        scale = 1 + abs(point.y)
         errors, linear = jax.linearize(system, point.y)
         jacobian = jax.vmap(linear, out_axes=1)(np.eye(len(guess))) * scale
         sizes = abs(jacobian).sum(1)
-        errors, bordered = errors / sizes, jnp.vstack([jacobian / sizes[:, None], normal])
-        sides = jnp.stack([jnp.append(errors, 0), last], 1)
-        solution, sign, log_size = _solve(bordered, sides)
+        errors, bordered = errors / sizes, jnp.vstack([jacobian / sizes[:, None], normal * scale])
+        solutions, sign = _solve(bordered, jnp.vstack([jnp.append(errors, 0), last, patternless]).T)
+        move, tangent, probes = solutions[0], _unit(solutions[1]), solutions[2:]
         # Next to a bifurcation, a step that answers rounding error would leave the curve.
-        move = jnp.where(abs(errors).max() <= _ROUNDING, 0, solution[:, 0])
-        size = _norm(move)
-        point = _Point(point.y - move * scale, solution[:, 1] * scale, sign, log_size)
-        return point, size, count + 1, size <= previous / 2
+        move = jnp.where(abs(errors).max() <= _ROUNDING, 0, move)
+        probes -= (probes * tangent).sum(1, keepdims=True) * tangent
+        point = _Point(point.y - move * scale, tangent * scale, sign, probes)
+        return point, _norm(move), count + 1, _norm(move) <= previous / 2
+
+    def settled(point: _Point, size: jax.Array) -> jax.Array:
+        return size <= jnp.clip(_ROUNDING * _norm(point.probes), tolerance, _NOISIEST)
 
     def unfinished(search: tuple) -> jax.Array:
-        _, size, count, contracting = search
-        return (size > tolerance) & contracting & (count < _MAX_NEWTON)
+        point, size, count, contracting = search
+        return ~settled(point, size) & contracting & (count < _MAX_NEWTON)
 
-    start = _Point(guess, guess, jnp.ones(()), jnp.zeros(())), jnp.ones(()), 0, True
+    start = _unsolved(guess, guess), jnp.ones(()), 0, True
     point, size, _, _ = lax.while_loop(unfinished, improve, start)
-    return point, (size <= tolerance) & jnp.isfinite(point.y + point.tangent).all()
+    return point, settled(point, size) & jnp.isfinite(point.y + point.tangent).all()
 
 
-def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The solution of a linear system, and the sign and log size of its determinant.
+def _unsolved(y: jax.Array, heading: jax.Array) -> _Point:
+    return _Point(y, heading, jnp.ones(()), jnp.ones((_PROBES, len(y))))
+
+
+def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The solution for each column of `sides`, as a row, and the sign of the determinant.
 
     A pivot of exactly 0 is nudged, so that a consistent singular system still has an answer.
     """
@@ -230,12 +257,11 @@ def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array, j
         factors, swaps = jax.scipy.linalg.lu_factor(matrix)
         pivots = jnp.where(factors.diagonal() == 0, _ROUNDING, factors.diagonal())
         solution = jax.scipy.linalg.lu_solve((factors.at[rows, rows].set(pivots), swaps), sides)
-        sign = jnp.where((swaps != rows) != (pivots < 0), -1.0, 1.0).prod()
-        return solution, sign, jnp.log(abs(pivots)).sum()
+        return solution.T, jnp.where((swaps != rows) != (pivots < 0), -1.0, 1.0).prod()
 
     # Gauss-Jordan elimination in plain arithmetic, which can be part of one kernel.
     def eliminate(k: jax.Array, so_far: tuple) -> tuple:
-        table, determinant = so_far
+        table, sign = so_far
         pick = functools.partial(
             lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False
         )
@@ -246,10 +272,10 @@ def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array, j
         swapped = jnp.where((rows == best)[:, None], pick(table, k), table)
         column = jnp.where(rows == best, pick(column, k), column)
         table = jnp.where((rows == k)[:, None], row, swapped - column[:, None] * row)
-        return table, determinant * jnp.where(best == k, pivot, -pivot)
+        return table, jnp.where((best != k) != (pivot < 0), -sign, sign)
 
-    table, determinant = lax.fori_loop(0, count, eliminate, (jnp.hstack([matrix, sides]), 1.0))
-    return table[:, count:], jnp.where(determinant < 0, -1.0, 1.0), jnp.log(abs(determinant))
+    table, sign = lax.fori_loop(0, count, eliminate, (jnp.hstack([matrix, sides]), 1.0))
+    return table[:, count:].T, sign
 
 
 def _last_axis(count: int) -> np.ndarray:
