@@ -46,20 +46,25 @@ def selected(data: Any, names: Sequence[Any], where: Any) -> pd.DataFrame:
     if table.empty:
         raise InputError(f"{table.attrs.get('source', 'The table')} has no rows.")
     for name, values in wanted.items():
-        codes, labels = pd.factorize(column(table, name))
-        folded = np.array([fold(x) for x in labels], object)
-        for value in listed(values):
-            if fold(value) not in folded:
-                raise InputError(f"No row is left with {name} = {value}; it is {some(labels)}.")
-        table = table[
-            np.isin(codes, np.flatnonzero(np.isin(folded, list(map(fold, listed(values))))))
-        ]
+        table = table[_among(column(table, name), listed(values))]
     if callable(where):
         answers, index = for_each_row(table, where, "where", bool)
         table = table[np.take(answers, index)]
     if table.empty:
         raise InputError("No row is left by where.")
     return table
+
+
+def _among(cells: pd.Series, values: list) -> np.ndarray:
+    codes, labels = pd.factorize(cells)
+    folded, chosen = np.array([fold(x) for x in labels], object), np.zeros(len(labels) + 1, bool)
+    for value in values:
+        as_number = cells.dtype.kind in "iuf" and isinstance(value, str)
+        found = folded == fold(pd.to_numeric(value, errors="coerce") if as_number else value)
+        if not found.any():
+            raise InputError(f"No row is left with {cells.name} = {value}; it is {some(labels)}.")
+        chosen[:-1] |= found
+    return chosen[codes]
 
 
 def answered(table: pd.DataFrame, choice: Any) -> pd.DataFrame:
