@@ -52,7 +52,7 @@ def run(
     plans = _plans(models or ["ewa"], parse(parameters), free and _split(free))
     with _notes():
         data = _read(file, **layout)
-        options = {"starts": starts, "errors": errors, "seed": seed}
+        options: Any = {"starts": starts, "errors": errors, "seed": seed}
         fits = {name: fit(model, data, names, **options) for name, (model, names) in plans.items()}
 
     first, columns = next(iter(fits.values())), table(fits)
@@ -79,7 +79,9 @@ def _plans(
     typed: Sequence[str], fixed: dict[str, Any], free: Any
 ) -> dict[str, tuple[Model, list[str]]]:
     """Each model, and the names to estimate. A value given for one of `free` is its start."""
-    plans, used, known = {}, set(), {}
+    plans: dict[str, tuple[Model, list[str]]] = {}
+    used: set[str] = set()
+    known: dict[str, None] = {}
     for text in typed:
         if text in plans:
             raise InputError(f"--model {text} is given twice.")
@@ -172,7 +174,7 @@ def _split(text: str) -> list[str]:
 def _read(
     file: str, game: str, where: Sequence[str], ztree: int | None, otree: str | None, **given: Any
 ) -> Any:
-    options = {name: _split(x) if name in _LISTS else x for name, x in given.items() if x}
+    options: Any = {name: _split(x) if name in _LISTS else x for name, x in given.items() if x}
     if "actions" in options:
         lists = [_split(own) for own in options["actions"].split("|")]
         options["actions"] = lists if len(lists) > 1 else lists[0]

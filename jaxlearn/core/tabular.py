@@ -30,6 +30,8 @@ MAX_CELLS = 10**8
 _TOP_ROWS = 200  # the separator and the header are judged from this many rows
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan"})
 _MISSING_NUMBER = frozenset({"-", "."})  # as z-Tree and Stata write it
+_THOUSANDS_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([.\s]\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 Rows = list[list[str]]
@@ -90,6 +92,9 @@ def numbers(table: pd.DataFrame, name: Any, *, missing: bool = False) -> np.ndar
     cells = column(table, name)
     values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     bad = ~np.isfinite(values) & (cells.notna().to_numpy() | (not missing))
+    if bad.any():  # one word keeps a whole column's decimal commas from being read: blame it
+        words = bad & ~cells.astype(str).str.fullmatch(r"-?\d+,\d+").to_numpy(bool, na_value=False)
+        bad = words if words.any() else bad
     refuse(table, bad, lambda i: f"{cells.name} should be a number, but is {shown(cells.iat[i])}.")
     return values
 
@@ -150,9 +155,9 @@ def _decode(content: bytes, name: str, encoding: str) -> str:
     return text
 
 
-def typed(cells: pd.DataFrame) -> pd.DataFrame:
+def typed(cells: pd.DataFrame, decimal_commas: bool = False) -> pd.DataFrame:
     """Cells of text, trimmed, with each column of numbers converted and no empty rows."""
-    return _cleaned(cells, True)
+    return _cleaned(cells, True, decimal_commas)
 
 
 def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
@@ -179,9 +184,14 @@ def _from_text(text: str, name: str, wanted: set[str], header: bool) -> pd.DataF
     spacing = {"sep": separator, "skip_blank_lines": False, "skipinitialspace": True}
     cells = _parse(name, lambda: pd.read_csv(stream, skiprows=first, **options, **spacing))
     cells.index += first + 1
+    # With semicolons, a decimal comma in one column settles what 1.000 means in another.
+    commas = separator == ";" and any(
+        re.fullmatch(r"-?\d+,\d+", x) and not _THOUSANDS_COMMAS.fullmatch(x)
+        for x in itertools.chain(*top[first:])
+    )
     if not header:
-        return _named(_unlabelled(cells), name)
-    table = _named(_labelled(cells, top[first]), name)
+        return _named(_unlabelled(typed(cells, commas)), name)
+    table = _named(_labelled(typed(cells[1:], commas), top[first]), name)
     beyond = table.iloc[:, table.shape[1] - (width - len(top[first])) :]
     cause = f"there are more cells than the {len(top[first])} names in row {first + 1}."
     refuse(table, beyond.notna().any(axis=1).to_numpy(), lambda _: cause)
@@ -249,7 +259,8 @@ def _from_workbook(
             "read_table(path, sheet=...), or save it by itself."
         )
     row, cells = found[best]
-    table = _without_spare_columns(_labelled(cells, row)) if header else _unlabelled(cells)
+    body = typed(cells[int(header) :])
+    table = _without_spare_columns(_labelled(body, row)) if header else _unlabelled(body)
     return _named(table, name if len(found) == 1 else f"{name}, sheet {best}")
 
 
@@ -274,11 +285,10 @@ def _as_text(cells: pd.DataFrame) -> Rows:
 def _labelled(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     padded = itertools.zip_longest(names, range(1, cells.shape[1] + 1))
     labels = [unicodedata.normalize("NFC", name or f"column {j}") for name, j in padded]
-    return typed(cells.iloc[1:]).set_axis(labels, axis=1)
+    return cells.set_axis(labels, axis=1)
 
 
-def _unlabelled(cells: pd.DataFrame) -> pd.DataFrame:
-    table = typed(cells)
+def _unlabelled(table: pd.DataFrame) -> pd.DataFrame:
     used = np.flatnonzero(table.notna().any())
     if not used.size:
         return table
@@ -296,9 +306,9 @@ def _named(table: pd.DataFrame, source: str) -> pd.DataFrame:
     return table
 
 
-def _cleaned(frame: pd.DataFrame, convert: bool) -> pd.DataFrame:
+def _cleaned(frame: pd.DataFrame, convert: bool, decimal_commas: bool = False) -> pd.DataFrame:
     """Each distinct value is cleaned once, which keeps a million rows quick."""
-    columns = [_distinct(cells, convert) for _, cells in frame.items()]
+    columns = [_distinct(cells, convert, decimal_commas) for _, cells in frame.items()]
     keep = np.zeros(len(frame), bool)
     for codes, _ in columns:
         keep |= codes >= 0
@@ -306,7 +316,7 @@ def _cleaned(frame: pd.DataFrame, convert: bool) -> pd.DataFrame:
     return pd.DataFrame(arrays).set_axis(frame.index[keep]).set_axis(frame.columns, axis=1)
 
 
-def _distinct(cells: pd.Series, convert: bool) -> tuple[np.ndarray, Any]:
+def _distinct(cells: pd.Series, convert: bool, decimal_commas: bool) -> tuple[np.ndarray, Any]:
     """A code for each cell, -1 for an empty one, and the values that the codes stand for."""
     if not convert and cells.dtype.kind in "iufbmM":
         return np.where(cells.isna(), -1, np.arange(len(cells))), cells.array
@@ -326,22 +336,23 @@ def _distinct(cells: pd.Series, convert: bool) -> tuple[np.ndarray, Any]:
     present = values[~empty].infer_objects()
     if convert:
         no_number = empty | values.isin(_MISSING_NUMBER).to_numpy()
-        if (parsed := _as_numbers(values[~no_number])) is not None:
+        if (parsed := _as_numbers(values[~no_number], decimal_commas)) is not None:
             empty, present = no_number, parsed
     renumbered = np.append(np.where(empty, -1, np.cumsum(~empty) - 1), -1)
     return renumbered[codes], present.array
 
 
-def _as_numbers(values: pd.Series) -> pd.Series | None:
-    """Numbers, if that is what all are. `1,234` alone could be either of two, and stays text."""
+def _as_numbers(values: pd.Series, decimal_commas: bool = False) -> pd.Series | None:
+    """Numbers, if that is what all are. `1,234` stays text unless something says which it is."""
     if not all(isinstance(x, str | abstract.Real) for x in values):
         return None
     text = [x for x in values if isinstance(x, str)]
-    if commas := [x for x in text if "," in x]:
-        grouped = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
-        if any("." in x for x in text) or all(map(grouped.fullmatch, commas)):
-            return None
-        values = values.map(lambda x: x.replace(",", ".") if isinstance(x, str) else x)
+    commas = [x for x in text if "," in x]
+    if commas and not decimal_commas and all(map(_THOUSANDS_COMMAS.fullmatch, commas)):
+        if any("." in x for x in text):
+            values = values.replace(",", "", regex=True)
+    elif (commas or decimal_commas) and all(map(_DECIMAL_COMMA.fullmatch, text)):
+        values = values.replace(r"[.\s]", "", regex=True).replace(",", ".", regex=True)
     try:
         return pd.to_numeric(values)
     except ValueError:

@@ -66,7 +66,7 @@ def _ztree_blocks(path: Any, wanted: str, treatment: Any) -> list[tuple[str, "pd
     for row, cells in enumerate(lines, 1):
         while cells and not cells[-1]:
             cells.pop()
-        if len(cells) < 4 or not fold(cells[1]).isdigit():
+        if len(cells) < 4 or not (fold(cells[1]).isdigit() and cells[2][:1].isalpha()):
             if cells and headers:
                 raise InputError(f"Row {row} of {source} does not start as z-Tree's rows do.")
             continue
@@ -74,7 +74,9 @@ def _ztree_blocks(path: Any, wanted: str, treatment: Any) -> list[tuple[str, "pd
         if values[0][:1].isalpha():  # values start with a period or a subject, which is a number
             headers[at] = tuple(values)
         elif at[1] == fold(wanted) and (treatment is None or at[0] == fold(treatment)):
-            if len(values) != len(names := headers.get(at, ())):
+            if at not in headers:
+                raise InputError(f"Row {row} of {source} comes before any header of its table.")
+            if len(values) != len(names := headers[at]):
                 raise InputError(
                     f"Row {row} of {source} has {len(values)} values, but its table's header has "
                     f"{len(names)} names."

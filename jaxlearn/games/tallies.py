@@ -66,7 +66,7 @@ def _one_player(table: Any, names: list, actions: int, total: Any, as_shares: bo
             f"not {names}."
         )
     values = np.stack([numbers(table, name) for name in names], 1)
-    refuse(table, (values < 0).any(1), lambda i: f"{names[values[i].argmin()]} is negative.")
+    refuse(table, values.min(1) < 0, lambda i: f"{names[values[i].argmin()]} is negative.")
     if total is None:
         return values
     size = numbers(table, total)

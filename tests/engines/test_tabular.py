@@ -68,11 +68,15 @@ def test_signs_are_labels_but_a_dash_among_numbers_is_missing(saved):
     assert list(table["word"].isna()) == [False, True]
 
 
-def test_an_ambiguous_comma_is_not_guessed(saved):
-    table = read_table(saved("a;b\n1,234;1,234\n5;0,5\n"))
-    assert list(table["b"]) == [1.234, 0.5]
+def test_thousands_are_told_from_decimals_only_on_evidence(saved):
+    table = read_table(saved("a;b;c\n1,234;1.000;1 234,5\n5;20;0,5\n"))
+    assert table.to_dict("list") == {"a": [1.234, 5], "b": [1000, 20], "c": [1234.5, 0.5]}
+    table = read_table(saved("a\tb\tc\n1,234\t1,234.5\t0,5\n5\t20\tlate\n"))
+    assert list(table["b"]) == [1234.5, 20]
     with pytest.raises(jl.InputError, match=r"row 2 .*'1,234'"):
         numbers(table, "a")
+    with pytest.raises(jl.InputError, match=r"row 3 .*'late'"):
+        numbers(table, "c")
 
 
 @pytest.mark.parametrize("text", ["1  2\n2\t 3\n", "# from to\n1 2\n2 3", "Ties\n\n1;2;\n2;3;\n"])

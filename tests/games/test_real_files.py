@@ -143,7 +143,9 @@ def test_wide_and_per_app_otree_exports_agree():
 )  # fmt: skip
 def test_the_default_search_finds_the_best_ewa(read, choices, estimates, log_likelihood):
     names = ["phi", "delta", "kappa", "lam"]
-    fit = jl.fit(games.EWA(), read(), free=names)
+    fit = jl.fit(
+        games.EWA(), read(), free=names, errors="classical"
+    )  # the dilemma has three sessions
     assert fit.n_obs == choices
     assert fit.log_likelihood == pytest.approx(log_likelihood, abs=1e-6)
     np.testing.assert_allclose(
