@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import importlib.metadata
 import json
 import math
 import os
 import secrets
+import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,10 +72,10 @@ def load(path: str | os.PathLike) -> "xarray.Dataset":
     return data
 
 
-def destination(path: str | os.PathLike, suffixes: Collection[str]) -> Path:
+def destination(path: str | os.PathLike, suffixes: Collection[str] = ()) -> Path:
     """Check that `path` can be written, which is worth doing before a long run."""
     target = Path(path).expanduser()
-    if target.suffix.lower() not in suffixes:
+    if suffixes and target.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {path}: the name must end in {' or '.join(suffixes)}.")
     target = target.resolve()
     if target.is_dir():
@@ -84,10 +86,12 @@ def destination(path: str | os.PathLike, suffixes: Collection[str]) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike, suffixes: Collection[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike, suffixes: Collection[str] = ()) -> Iterator[Path]:
     """Yield a draft file that takes the place of `path` only once it is whole."""
     target = destination(path, suffixes)
-    draft = target.with_name(f".jaxlearn-{secrets.token_hex(8)}{Path(path).suffix.lower()}")
+    draft = target.with_name(
+        f"{_draft_stem(target)}{secrets.token_hex(8)}{Path(path).suffix.lower()}"
+    )
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -97,6 +101,33 @@ def replacing(path: str | os.PathLike, suffixes: Collection[str]) -> Iterator[Pa
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(target: Path) -> None:
+    """Clear away what a process left that was killed while it wrote `target`."""
+    for draft in target.parent.glob(f"{_draft_stem(target)}*"):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_stem(target: Path) -> str:
+    return f".jaxlearn-{digest(target.name)}-"
+
+
+def digest(*values: Any) -> str:
+    """A short fingerprint of some strings and arrays."""
+    found = hashlib.blake2b(digest_size=8)
+    for value in map(np.asarray, values):
+        found.update(repr(value.shape).encode() + value.tobytes())
+    return found.hexdigest()
+
+
+def difference(theirs: Any, ours: Any, name: str = "") -> str:
+    """The first setting in which two JSON values differ, in words; empty if they are the same."""
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        found = (difference(theirs.get(key), ours.get(key), key) for key in ours | theirs)
+        return next(filter(None, found), "")
+    shown = [textwrap.shorten(json.dumps(x), 60) for x in (theirs, ours)]
+    return "" if theirs == ours else f"{name} is {shown[0]} there and {shown[1]} here"
 
 
 def to_frame(data: "xarray.Dataset") -> "pandas.DataFrame":

@@ -1,24 +1,16 @@
 """Run the tiles of a long job on every core, in bounded memory, with a progress bar."""
 
 import collections
-import os
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from tqdm import tqdm
 
-from .kernels import on_cpu
+from .devices import workers
 
 T = TypeVar("T")
 _QUIET_SECONDS = 2.0
-
-
-def workers() -> int:
-    """The cores that this process may use; two threads are enough to keep an accelerator busy."""
-    if not on_cpu():
-        return 2
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_tiles(
@@ -29,7 +21,7 @@ def run_tiles(
     `run` must wait for its result. On Ctrl-C or an error, tiles that have not begun are dropped.
     By default the bar appears only once the job has taken a while.
     """
-    if total <= size and not progress:
+    if 0 < total <= size and not progress:
         yield run(0)
         return
     firsts, threads = range(0, total, size), workers()

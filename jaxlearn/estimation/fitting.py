@@ -19,7 +19,7 @@ def fit(
     *,
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     starts: Starts = None,
-    errors: str = "clustered",
+    errors: str | None = None,
     n_obs: Any = None,
     steps: int = STEPS,
     seed: int = 0,
@@ -30,17 +30,18 @@ def fit(
     The others keep the model's values. `bounds` maps names to `(lower, upper)`; None leaves a side
     as it is. By default the search starts from the model's values, from the special cases that it
     nests, and from eight more points; `starts` is a count, or a list of dicts of values. `errors`
-    is "clustered" or "classical". `n_obs` is the count for BIC, if the data do not carry one.
-    If the best point is not a certified maximum this raises, or with `throw=False` returns it,
-    so marked.
+    is "clustered" (the default, given several clusters) or "classical". `n_obs` is the count for
+    BIC, if the data do not carry one. If the best point is not a certified maximum this raises,
+    or with `throw=False` returns it, so marked.
     """
-    if errors not in ERRORS:
+    if errors not in (None, *ERRORS):
         raise UnknownNameError("kind of errors", errors, ERRORS)
     n_obs = None if n_obs is None else whole_number("n_obs", n_obs)
     climber = Climber(Surface(model, data, free, bounds), whole_number("steps", steps))
     summit = search(climber, starts, whole_number("seed", seed, 0))
     if n_obs is None:
         n_obs = getattr(data, "n_obs", len(summit.point.clusters))
+    errors = errors or ("clustered" if len(summit.point.clusters) > 1 else "classical")
     found = Fit(climber.surface, summit, errors, starts, n_obs)
     if throw and not found.converged:
         raise ConvergenceError(

@@ -48,7 +48,7 @@ class Summit(NamedTuple):
 
 def each(run: Callable[[int], T], count: int, unit: str, progress: bool | None = None) -> list[T]:
     """`run(0)`, `run(1)`, ... on every core."""
-    return list(run_tiles(run, count, 1, unit, progress)) if count else []
+    return list(run_tiles(run, count, 1, unit, progress))
 
 
 def search(climber: Climber, starts: Starts, seed: int, also: Model | None = None) -> Summit:

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.coordinates import Coordinates
+from ..core.devices import workers
 from ..core.errors import InputError, LimitError
 from ..core.kernels import host_jit
 from ..core.model import Model, check, in_domain, value_of
-from ..core.tiles import workers
 from ..core.tracing import Packed, is_plain_call, nan_unless
 from .protocol import Data, hook
 

@@ -1,6 +1,8 @@
 """`sweep`: any function of a model over a grid of parameter values."""
 
+import contextlib
 import math
+import os
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -9,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
-from ..core import storage
+from ..core import hosts, storage
+from ..core.checkpoints import Checkpoint
+from ..core.devices import memory_per_worker, on_each_device, workers
 from ..core.errors import InputError, require_memory
 from ..core.kernels import host_jit
 from ..core.model import Model, check, declaration_of, in_domain, is_static, parameters, value_of
 from ..core.results import Result, Variable
-from ..core.tiles import run_tiles, workers
 from ..core.tracing import Packed, Staged, equations, is_plain_call, nan_unless
 
 if TYPE_CHECKING:
@@ -27,12 +29,19 @@ _TILE_SIZES = (32768, 512, 128, 64, 8, 1)  # few, so that a grid of a new size r
 
 
 def sweep(
-    function: Callable[[Any], Any], model: Model, /, *, progress: bool | None = None, **grid: Any
+    function: Callable[[Any], Any],
+    model: Model,
+    /,
+    *,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike | None = None,
+    **grid: Any,
 ) -> "xarray.DataArray | xarray.Dataset":
     """Evaluate `function(model)` at every combination of the values in `grid`.
 
     One array gives a DataArray. A dict, a result or a gradient gives a Dataset. A point that
     fails, or lies outside a domain, is NaN; `attrs["failed"]` counts those, and a warning says so.
+    With `checkpoint`, a file keeps the finished points, and the same call carries on from them.
     """
     if not (callable(function) and isinstance(model, Model)):
         raise InputError("sweep takes a function and then a model: sweep(f, model, name=values).")
@@ -43,7 +52,7 @@ def sweep(
     if not axes:
         raise InputError("sweep needs a list of values for a parameter, such as tau_u=[1, 5].")
     check(model)
-    data = _sweep(function, model, axes, progress).transpose(*axes, ...)
+    data = _sweep(function, model, axes, progress, checkpoint).transpose(*axes, ...)
     failed, points = int(data["_failed"].sum()), data["_failed"].size
     if failed:
         first = data["_failed"].isel(data["_failed"].argmax(...))
@@ -81,7 +90,11 @@ def _is_compiled_in(model: Model, name: str, axis: np.ndarray) -> bool:
 
 
 def _sweep(
-    function: Callable, model: Model, axes: dict[str, np.ndarray], progress: bool | None
+    function: Callable,
+    model: Model,
+    axes: dict[str, np.ndarray],
+    progress: bool | None,
+    checkpoint: Any,
 ) -> "xarray.Dataset":
     import xarray
 
@@ -89,7 +102,14 @@ def _sweep(
         if _is_compiled_in(model, name, axis):
             rest = {other: values for other, values in axes.items() if other != name}
             parts = [
-                _sweep(function, model.replace(**{name: x}), rest, progress) for x in axis.tolist()
+                _sweep(
+                    function,
+                    model.replace(**{name: x}),
+                    rest,
+                    progress,
+                    checkpoint and f"{checkpoint}.{name}={x}",
+                )
+                for x in axis.tolist()
             ]
             # Unlabelled axes may differ in length too, as paths do between horizons.
             uneven = {x for part in parts for x, n in part.sizes.items() if n != parts[0].sizes[x]}
@@ -116,20 +136,7 @@ def _sweep(
     size = 8 * total * sum(x.size for x in examples.values())
     require_memory(2 * size, f"A sweep of {total:,} points", "Use a coarser grid or fewer outputs.")
 
-    tile = _tile_size(program, total)
-    kernel = host_jit(_tile).lower(program, packed, np.zeros((tile, len(axes)))).compile()
-    results = {name: np.empty((total, *x.shape)) for name, x in examples.items()}
-
-    def run(first: int) -> None:
-        indices = np.unravel_index(
-            np.arange(first, first + tile).clip(max=total - 1), shape or (1,)
-        )
-        points = np.array([axis[i] for axis, i in zip(axes.values(), indices, strict=False)])
-        for name, found in kernel(program, packed, points.T.reshape(tile, len(axes))).items():
-            results[name][first : first + tile] = np.asarray(found)[: total - first]
-
-    for _ in run_tiles(run, total, tile, "points", progress):
-        pass
+    results = _evaluate(program, packed, axes, progress, checkpoint)
     failed = np.any([np.isnan(x).reshape(total, -1).any(1) for x in results.values()], axis=0)
     data = {
         name: ((*axes, *own_axes.get(name, ())), x.reshape(shape + x.shape[1:]))
@@ -138,15 +145,69 @@ def _sweep(
     return xarray.Dataset(data, axes | labels)
 
 
-def _tile(program: Staged, packed: Packed[Model], points: jax.Array) -> OrderedDict:
+def _evaluate(
+    program: Staged,
+    packed: Packed[Model],
+    axes: dict[str, np.ndarray],
+    progress: bool | None,
+    path: Any,
+) -> dict[str, np.ndarray]:
+    """The program's outputs at every point of the grid, which is flattened to the first axis."""
+    shape = tuple(map(len, axes.values()))
+    total, outputs = math.prod(shape), program.shapes()
+    settings = {"job": "sweep", "outputs": list(outputs)}
+    if path is not None or jax.process_count() > 1:
+        grid = [[name, storage.digest(axis)] for name, axis in axes.items()]
+        settings |= storage.to_json(packed.unpack()) | {"grid": grid}
+    (tile,) = hosts.agree(settings, _tile_size(program, total))
+    examples = (np.zeros((tile, len(axes))),)
+    kernel = on_each_device(host_jit(_tile), (program, packed), examples, (), -(-total // tile))
+
+    def run(first: int) -> tuple[np.ndarray, list]:
+        numbers = np.arange(first, first + tile).clip(max=total - 1)
+        indices = np.unravel_index(numbers, shape or (1,))
+        points = np.array([axis[i] for axis, i in zip(axes.values(), indices, strict=False)])
+        found = kernel(first // (tile * jax.process_count()), points.T.reshape(tile, len(axes)))
+        return numbers, list(found.values())
+
+    checkpoint, keys = Checkpoint(path, settings), [f"output_{i}" for i in range(len(outputs))]
+    blank = {
+        key: np.zeros((total, *x.shape)) for key, x in zip(keys, outputs.values(), strict=True)
+    }
+    state = checkpoint.resume(blank | {"done": np.array(0)})
+    results, done = [state[key] for key in keys], int(state["done"])
+    # A function has no name that outlives its process, so it is known by what it computes.
+    for numbers, found in map(run, {0, max(done - tile, 0)} if done else ()):
+        for kept, again in zip(results, found, strict=True):
+            if not np.allclose(
+                kept[numbers][numbers < done], again[numbers < done], 1e-7, 1e-12, True
+            ):
+                raise checkpoint.refuse("the function gave other values there")
+
+    def join(*parts: Any) -> Any:
+        return jax.tree.map(lambda *x: np.concatenate(x), *parts)
+
+    parts = hosts.share_tiles(run, join, range(done, total, tile), "points", progress)
+    with contextlib.closing(parts):
+        for done, (numbers, found) in parts:
+            for kept, new in zip(results, found, strict=True):
+                kept[numbers] = new
+            checkpoint.keep(state | {"done": np.array(done)}, last=done == total)
+    return dict(zip(outputs, results, strict=True))
+
+
+def _tile(fixed: tuple[Staged, Packed[Model]], points: jax.Array) -> OrderedDict:
+    program, packed = fixed
     return jax.vmap(lambda point: program(packed, point))(points)
 
 
 def _tile_size(program: Staged, total: int) -> int:
     avals = (atom.aval for step in equations(program.program.jaxpr) for atom in step.outvars)
     largest = 8 * max((getattr(aval, "size", 1) for aval in avals), default=1)
-    room = min(_TILE_BYTES, psutil.virtual_memory().total // (32 * workers()))
-    most = min(room // largest, max(total // workers(), min(8 * total, 128)))
+    room = min(_TILE_BYTES, memory_per_worker() // 32)
+    most = min(
+        room // largest, max(total // (workers() * jax.process_count()), min(8 * total, 128))
+    )
     return next((size for size in _TILE_SIZES if size <= most), 1)
 
 

@@ -141,7 +141,7 @@ def test_saddles_local_maxima_and_the_step_limit():
     close(best.model.x, np.roots([-4, 0, 4, 0.1]).max())
     assert 0 < best.starts_agreeing < 9
     with pytest.warns(RuntimeWarning, match="too few"):
-        assert np.isnan(jl.fit(Wells(), tilted).stderr["x"])
+        assert np.isnan(jl.fit(Wells(), tilted, errors="clustered").stderr["x"])
     with pytest.raises(jl.ConvergenceError, match="limit of 1 steps"):
         jl.fit(Line(level=1e4), DATA, starts=1, steps=1)
     stopped = jl.fit(Line(level=1e4), DATA, starts=1, steps=1, throw=False)
