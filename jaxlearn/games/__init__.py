@@ -3,6 +3,7 @@
 from .counts import Counts
 from .evolution import Flow, phase_portrait, replicator
 from .ewa import EWA
+from .exports import read_otree, read_ztree
 from .frequencies import Frequencies
 from .game import AbstractGame, Game
 from .groups import BeautyContest, OrderStatistic
@@ -10,6 +11,7 @@ from .hierarchy import CognitiveHierarchy, Hierarchy, LevelK
 from .nfg import read_nfg, write_nfg
 from .panel import Panel
 from .qre import QRE, Branch, Equilibrium
+from .readers import read_counts, read_panel, read_table
 from .rule import LearningRule
 
 __all__ = [
@@ -30,7 +32,12 @@ __all__ = [
     "OrderStatistic",
     "Panel",
     "phase_portrait",
+    "read_counts",
     "read_nfg",
+    "read_otree",
+    "read_panel",
+    "read_table",
+    "read_ztree",
     "replicator",
     "write_nfg",
 ]
