@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ..core.errors import ConvergenceError, JaxlearnError
+from . import fit
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -91,6 +92,9 @@ def sweep(**arguments: Any) -> None:
     from . import commands
 
     commands.sweep(**arguments)
+
+
+jaxlearn.add_command(fit.command)
 
 
 def main(arguments: list[str] | None = None) -> None:
