@@ -97,7 +97,7 @@ class Likelihood(Model):
 
 
 def real_parameters(model: Model) -> list[str]:
-    return [name for name, _, kind in parameters(model) if kind and not kind.domain.static]
+    return [name for name, x, kind in parameters(model) if kind and eqx.is_inexact_array(x)]
 
 
 def hook(model: Model, name: str, *arguments: Any) -> Any:

@@ -87,8 +87,11 @@ class Surface:
             raise InputError("fit runs on the host, so it cannot be used inside jit, vmap or grad.")
         check(model)
         self.data, self.bounds = _as_pytree(data), dict(bounds or {})
-        self.free = tuple(hook(model, "addresses", [free] if isinstance(free, str) else free))
-        self.model, self.prepared = hook(model, "prepare", self.data, self.free)
+        free = [free] if isinstance(free, str) else free
+        self.model, self.prepared = hook(
+            model, "prepare", self.data, hook(model, "addresses", free)
+        )
+        self.free = tuple(hook(self.model, "addresses", free))  # a shape may come from the data
 
         ceilings = {k: x for k, x in hook(self.model, "ceilings").items() if np.isfinite(x).all()}
         capped = tuple(k for k in ceilings if k in self.free and k not in self.bounds)
