@@ -10,9 +10,13 @@ from .groups import BeautyContest, OrderStatistic
 from .hierarchy import CognitiveHierarchy, Hierarchy, LevelK
 from .nfg import read_nfg, write_nfg
 from .panel import Panel
+from .play import Play
 from .qre import QRE, Branch, Equilibrium
 from .readers import read_counts, read_panel, read_table
 from .rule import LearningRule
+from .sophistication import SophisticatedEWA
+from .teaching import StrategicTeaching
+from .variants import DirectionalLearning, PayoffLearning, SelfTuningEWA
 
 __all__ = [
     "EWA",
@@ -22,6 +26,7 @@ __all__ = [
     "Branch",
     "CognitiveHierarchy",
     "Counts",
+    "DirectionalLearning",
     "Equilibrium",
     "Flow",
     "Frequencies",
@@ -31,6 +36,11 @@ __all__ = [
     "LevelK",
     "OrderStatistic",
     "Panel",
+    "PayoffLearning",
+    "Play",
+    "SelfTuningEWA",
+    "SophisticatedEWA",
+    "StrategicTeaching",
     "phase_portrait",
     "read_counts",
     "read_nfg",

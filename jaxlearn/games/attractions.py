@@ -16,8 +16,9 @@ from ..core.model import Declaration, Real, parameter, with_fields
 from ..core.tracing import is_tracer
 from .design import MISSING
 from .game import TIE
+from .hierarchy import CognitiveHierarchy
 from .panel import Panel, Round
-from .rule import Knowledge, LearningRule, Place
+from .rule import Knowledge, LearningRule, Place, places
 
 _TAU = 1.5
 _LEAST_ATTRACTION = 1e-9
@@ -54,7 +55,7 @@ class _NumbersOrWord(Declaration):
             and all(map(np.iterable, value))
         ):
             width = max(map(len, value))
-            value = [[*row, *[0.0] * (width - len(row))] for row in value]
+            value = [[*row, *[*row][-1:] * (width - len(row))] for row in value]
         return super().convert(value)
 
     def check(self, name: str, value: Any) -> None:
@@ -130,7 +131,10 @@ class AttractionRule(LearningRule):
 
     def constraints(self) -> Mapping[str, Any]:
         in_payoffs = self.a0_units == "payoff" and not self._is("burn-in")
-        return {"logit choice when a0 is in log odds": in_payoffs or self.response == "logit"}
+        needs = {"logit choice when a0 is in log odds": in_payoffs or self.response == "logit"}
+        if self.response == "power" and not isinstance(self.a0, str):
+            needs["a positive a0 for power choice"] = self.a0 > 0
+        return needs
 
     def briefing(self, place: Place) -> Prior:
         least = place.least_payoff() if self.payoffs == "above minimum" else 0.0
@@ -141,7 +145,9 @@ class AttractionRule(LearningRule):
         if self.response == "best":
             return jnp.where(among_best(state.attraction, known), 0.0, -jnp.inf)
         if self.response == "power":
-            return self.lam * jnp.log(known.mask(state.attraction, 1))
+            zero = known.mask(state.attraction, 0) == 0
+            logs = jnp.log(jnp.where(zero, 1, state.attraction))
+            return jnp.where(zero & (self.lam > 0), -jnp.inf, self.lam * logs)
         return state.attraction if self.a0_units == "log odds" else self.lam * state.attraction
 
     def reinforced(
@@ -160,6 +166,9 @@ class AttractionRule(LearningRule):
     def for_panel(self, panel: Panel) -> Self:
         if self._is("burn-in"):
             return self.burn_in(panel)
+        by_role = np.ndim(self.a0) == 2 and not is_tracer(self.a0)
+        if panel.one_population and by_role and np.ptp(np.asarray(self.a0), axis=0).any():
+            raise InputError("a0 differs between roles, but the panel has none. Give it roles=.")
         return self
 
     def burn_in(self, panel: Panel) -> Self:
@@ -184,6 +193,9 @@ class AttractionRule(LearningRule):
 
     def prepare(self, data: Any, free: Sequence[str]) -> tuple[Self, Any]:
         rule, panel = super().prepare(data, free)
+        if isinstance(rule.a0, str) and panel.games:
+            found = [_against(rule.a0, place) for place in places(panel)]
+            panel = with_fields(panel, expected={rule.a0: found})
         if not any(name.partition("[")[0] == "a0" for name in free):
             return rule, panel
         if isinstance(rule.a0, str):
@@ -235,17 +247,12 @@ class AttractionRule(LearningRule):
         return (a0[place.role] if a0.ndim == 2 else a0)[:count] if a0.ndim else jnp.full(count, a0)
 
     def _expected_payoffs(self, place: Place) -> jax.Array:
-        game = place.game
-        if game is None or self._is("burn-in"):
+        if place.game is None or self._is("burn-in"):
             need = "a panel to count first choices in" if self._is("burn-in") else "the game"
             cure = "Use rule.burn_in(panel)" if self._is("burn-in") else "Give the Panel its game"
             raise InputError(f"a0={self.a0!r} needs {need}. {cure}, or give a0 numbers.")
-        mixtures: Any = [jnp.full(count, 1 / count) for count in game.populations]
-        if self._is("ch"):
-            from .hierarchy import CognitiveHierarchy
-
-            mixtures = CognitiveHierarchy(_TAU).solve(game).profile[: len(mixtures)]
-        values = game.by_population(mixtures)[min(place.role, len(mixtures) - 1)]
+        values = place.expected.get(self.a0)
+        values = _against(self.a0, place) if values is None else values
         return self.lam * values if self.a0_units == "log odds" else values
 
     def _trouble(self) -> str:
@@ -255,6 +262,15 @@ class AttractionRule(LearningRule):
             "Power choice needs every attraction to be positive: give a positive a0, and if some "
             "payoffs are negative, payoffs='above minimum'."
         )
+
+
+def _against(source: str, place: Place) -> jax.Array:
+    """Each action's payoff against uniform play, or against the cognitive hierarchy."""
+    game: Any = place.game
+    mixtures = [jnp.full(count, 1 / count) for count in game.populations]
+    if source == "ch":
+        mixtures = list(CognitiveHierarchy(_TAU).solve(game).profile[: len(mixtures)])
+    return game.by_population(mixtures)[min(place.role, len(mixtures) - 1)]
 
 
 def chosen(seen: Round) -> jax.Array:

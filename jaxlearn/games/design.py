@@ -196,15 +196,13 @@ def matching(given: Any, partners: np.ndarray | None, fresh: np.ndarray, seen: n
     return "random" if (running & complete & newcomer.any(-1)).any() else "fixed"
 
 
-def clusters(given: Any, met: np.ndarray | None, count: int) -> np.ndarray:
-    if given is not None:
-        labels = _labels(given)
-        if labels.shape != (count,):
-            raise InputError(
-                f"clusters needs one label for each of {count} subjects, not shape {labels.shape}."
-            )
-        return _codes("clusters", labels)
-    return np.arange(count) if met is None else linked(met, count)
+def clusters(given: Any, count: int) -> np.ndarray:
+    labels = np.arange(count) if given is None else _labels(given)
+    if labels.shape != (count,):
+        raise InputError(
+            f"clusters needs one label for each of {count} subjects, not shape {labels.shape}."
+        )
+    return _codes("clusters", labels)
 
 
 def linked(pairs: np.ndarray, count: int) -> np.ndarray:

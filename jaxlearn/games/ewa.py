@@ -1,5 +1,6 @@
 """Experience-weighted attraction learning (Camerer and Ho 1999), and the rules that it nests."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -8,14 +9,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from ..core.errors import InputError
-from ..core.model import Real, parameter, with_fields
+from ..core.errors import InputError, whole_number
+from ..core.model import Real, check, in_domain, parameter, with_fields
+from ..core.tracing import is_plain_call, nan_unless
 from . import attractions
 from .attractions import AttractionRule, Attractions, chosen, number_or
+from .frequencies import Frequencies, expected_in
 from .game import AbstractGame, numbers
 from .panel import Panel, Round
-from .rule import Knowledge
+from .rule import Knowledge, choice_logits, places_in
 
 _LEAST_GAP = 1e-6  # between a free rho and 1
 
@@ -133,6 +137,20 @@ class EWA(AbstractEWA):
     `response="best"` the highest attractions share all the probability.
     """
 
+    def mean_field(self, game: AbstractGame, periods: int = 100) -> Frequencies:
+        """The path on which each player is reinforced by (delta + (1 - delta) P_j) u_j(P).
+
+        It has no noise and can be differentiated, but it is not the mean of simulated paths.
+        """
+        if not isinstance(game, AbstractGame):
+            raise InputError(f"mean_field needs a game such as games.Game(payoffs), not {game!r}.")
+        if plain := is_plain_call(self, game):
+            check(self)
+        path = _mean_field(self, game, whole_number("periods", periods, most=10**7))
+        if plain:
+            self._refuse_nan(path)
+        return expected_in(self, game, path, "in the mean field")
+
     @classmethod
     def cumulative_reinforcement(cls, phi: Any = 1.0, lam: Any = 1.0, **options: Any) -> Self:
         """A_j <- phi A_j + 1[j = s] v_j."""
@@ -164,6 +182,28 @@ class EWA(AbstractEWA):
     def cournot(cls, lam: Any = 1.0, **options: Any) -> Self:
         """`weighted_fictitious_play` in which only the last period counts."""
         return cls.weighted_fictitious_play(0, lam, _usual=("lam",), **options)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _mean_field(rule: EWA, game: AbstractGame, periods: int) -> jax.Array:
+    """`[period, population, action]`, with one population if a group game's players start alike."""
+    by_role = np.ndim(rule.a0) == 2
+    counts, expected = (
+        (game.shape, game.expected) if by_role else (game.populations, game.by_population)
+    )
+    places = places_in(game, range(len(counts)))
+    known = rule.knowledge(places)
+
+    def period(states: Attractions, _: None) -> tuple[Attractions, jax.Array]:
+        shares = jax.nn.softmax(jax.vmap(choice_logits, (None, 0, 0))(rule, states, known))
+        payoffs = expected([own[:count] for own, count in zip(shares, counts, strict=True)])
+        payoffs = jnp.stack([places[0].padded(own) for own in payoffs])
+        weights = rule.delta + (1 - rule.delta) * shares
+        reinforced = jax.vmap(rule.reinforced, (0, None, None, 0, 0, 0))
+        return reinforced(states, rule.phi, rule.decay, weights, payoffs, known), shares
+
+    path = lax.scan(period, jax.vmap(rule.start)(known), length=periods)[1]
+    return nan_unless(in_domain(rule), path)
 
 
 def _prior_beliefs(game: Any, counts: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from ..core import plotting
 from ..core.model import Model
 from ..core.results import Result, Variable, path_table
 from ..core.tables import Table
+from .game import AbstractGame
 from .panel import Panel
 
 _MAX_LINES = 7
@@ -21,7 +22,7 @@ class Frequencies(Result):
     """
 
     model: Model
-    predicted: np.ndarray
+    predicted: Any
     actual: np.ndarray | None
     periods: np.ndarray
     seats: tuple[str, ...] = eqx.field(static=True)
@@ -42,7 +43,7 @@ class Frequencies(Result):
 
     def tables(self) -> list[Table]:
         columns = {
-            " ".join(filter(None, (kind, seat * (len(self.seats) > 1), action))): x[:, s, a]
+            (f"{seat}: " * (len(self.seats) > 1) + f"{kind} {action}".lstrip()): x[:, s, a]
             for s, seat in enumerate(self.seats)
             for a, action in enumerate(self.actions[s])
             for kind, x in self._named().items()
@@ -94,6 +95,15 @@ def predicted(model: Model, panel: Panel, probabilities: Any) -> Frequencies:
         tuple(_seat_name(panel, s) for s in used),
         tuple(panel.action_labels(panel.seats[s]) for s in used),
         f"in {panel.n_obs:,} choices, and as predicted one period ahead",
+    )
+
+
+def expected_in(model: Model, game: AbstractGame, shares: Any, source: str) -> Frequencies:
+    """A model's `shares[period, player, action]`. A single player stands for all of them."""
+    count = shares.shape[1]
+    seats = tuple(f"player {name}" for name in game.players) if count > 1 else ("everyone",)
+    return Frequencies(
+        model, shares, None, np.arange(len(shares)), seats, game.actions[:count], source
     )
 
 

@@ -69,9 +69,13 @@ class Panel(Data):
     """`[subject, period, other]`: who the other players were, or -1 if that is not known."""
     cluster_index: jax.Array | None
     """Each subject's cluster; None if every subject is one."""
+    pools: jax.Array
+    """For each subject, a number shared by all whom the matching could have brought together."""
     periods: jax.Array
     least_payoff: jax.Array
     games: tuple[AbstractGame, ...]
+    expected: dict[str, list]
+    """Each seat's expected payoffs under a named belief, kept here by a search that needs them."""
     seats: tuple[Seat, ...] = eqx.field(static=True)
     n_clusters: int = eqx.field(static=True)
     n_categories: int = eqx.field(static=True)
@@ -117,7 +121,9 @@ class Panel(Data):
         most = max((game.n_categories for game in self.games), default=0)
         self.n_categories = 0 if category is None else max(most, int(category.max()) + 1)
         self.matching = design.matching(matching, partners, fresh, seen)
-        cluster = design.clusters(clusters, met, count)
+        pools = design.clusters(clusters, count) if met is None else design.linked(met, count)
+        cluster = pools if clusters is None else design.clusters(clusters, count)
+        self.pools, self.expected = _stored(pools), {}
         self.n_clusters = int(cluster.max()) + 1
 
         real = seen[..., None] & (np.arange(forgone.shape[-1]) < n_actions[..., None])
@@ -213,16 +219,21 @@ class Panel(Data):
         others' play, and so `forgone`, stays as it was.
         """
         choices = design.choices(np.where(self.observed, choices, MISSING))
-        rounds = Round(*(x if x is None else np.asarray(_by_subject(x)) for x in self.rounds))
-        rounds = rounds._replace(choice=choices)
-        if self.games and self.partners is not None:
-            partners = np.asarray(self.partners)
-            theirs = design.others(None, partners, choices)
-            others = np.where(theirs == MISSING, rounds.others, theirs)
-            places = np.asarray(self.game_index), np.asarray(self.roles)
-            forgone, _, category = design.payoffs(None, self.games, *places, choices, others)
-            rounds = Round(choices, forgone, others, category)
-        return with_fields(self, rounds=_by_period(rounds))
+        return with_fields(self, rounds=_by_period(self.outcomes(choices, slice(None))))
+
+    def outcomes(self, choices: np.ndarray, columns: slice) -> Round:
+        """What the subjects would see in some periods, with first axes `[subject, period]`."""
+        choices = choices[:, columns]
+        rounds = jax.tree.map(lambda x: _by_subject(x)[:, columns], self.rounds)
+        if not self.games or self.partners is None:
+            return rounds._replace(choice=choices)
+        theirs = design.others(None, np.asarray(self.partners)[:, columns], choices)
+        others = np.where(theirs == MISSING, rounds.others, theirs)
+        game_index, roles, _ = np.moveaxis(
+            np.take(self.seats, self.seat_index[:, columns], 0), -1, 0
+        )
+        forgone, _, category = design.payoffs(None, self.games, game_index, roles, choices, others)
+        return Round(choices, forgone, others, category)
 
     def __repr__(self) -> str:
         traced = isinstance(self.rounds.choice, jax.core.Tracer)

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from ..core import series
-from ..core.errors import InputError
+from ..core.errors import InputError, whole_number
 from ..core.kernels import host_jit
 from ..core.model import check, in_domain
 from ..core.tracing import is_plain_call, nan_unless
@@ -36,6 +36,8 @@ class Place(NamedTuple):
     n_categories: int
     least_seen: Any = None
     """The least payoff in a panel that has no game."""
+    expected: Mapping[str, jax.Array] = {}
+    """Expected payoffs that are already worked out, by the name of the belief."""
 
     def least_payoff(self) -> jax.Array:
         return self.least_seen if self.game is None else self.game.least_payoffs()[self.role]
@@ -79,6 +81,12 @@ class LearningRule(Likelihood):
     def update(self, state: Any, seen: Round, known: Knowledge) -> Any:
         """The state after a period."""
 
+    def log_probability(self, state: Any, choice: jax.Array, known: Knowledge) -> jax.Array:
+        logits = choice_logits(self, state, known)
+        logits -= lax.stop_gradient(logits).max()
+        own = jnp.where(choice == jnp.arange(len(logits)), logits, 0).sum()
+        return own - _log(jnp.exp(logits).sum())
+
     def for_panel(self, panel: Panel) -> Self:
         """This rule with whatever it takes from the data filled in; it may refuse the data."""
         return self
@@ -111,9 +119,26 @@ class LearningRule(Likelihood):
         return predicted(self, data, self.probabilities(data))
 
     def sample(self, data: Panel, seed: int) -> Panel:
-        from .replay import replay
+        """The same design played afresh. Where partners are not known, their play is kept."""
+        rule = self.for_panel(_as_panel(self, data))
+        rng = np.random.default_rng(whole_number("seed", seed, 0, 2**64 - 1))
+        check(rule)
+        table, state = host_jit(_before_play)(rule, data)
+        draw = rule._drawing(data, rng)
+        seats, fresh, choices = data.seat_index, data.restart, data.choices.copy()
+        for t in range(data.n_periods):
+            state, logits = host_jit(_ready)(rule, table, state, seats[:, t], fresh[:, t])
+            logits = np.asarray(draw(t, logits))
+            rule._refuse_nan(logits[choices[:, t] != MISSING])
+            drawn = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+            choices[:, t] = np.where(choices[:, t] == MISSING, MISSING, drawn)
+            seen = jax.tree.map(lambda x: x[:, 0], data.outcomes(choices, slice(t, t + 1)))
+            state = host_jit(_taught)(rule, table, state, seats[:, t], seen)
+        return data.with_choices(choices)
 
-        return replay(self.for_panel(_as_panel(self, data)), data, seed)
+    def _drawing(self, panel: Panel, rng: np.random.Generator) -> Callable:
+        """From a period and every subject's logits, those that the choices are drawn by."""
+        return lambda _, logits: logits
 
     def _subject_log_likelihood(self, panel: Panel) -> jax.Array:
         return summed(_first_state, _scored_step, *_inputs(self, panel))
@@ -123,7 +148,7 @@ class LearningRule(Likelihood):
 
     def _trouble(self) -> str:
         """Why a likelihood might be NaN."""
-        return "Its state overflowed."
+        return "Its state is not finite."
 
     def _evaluate(self, function: Any, data: Any) -> Any:
         rule = self.for_panel(_as_panel(self, data))
@@ -131,18 +156,26 @@ class LearningRule(Likelihood):
             return nan_unless(in_domain(rule), _jit(function)(rule, data))
         check(rule)
         found = host_jit(function)(rule, data)
-        for values in jax.tree.leaves(found):
-            if np.isnan(values).any():
-                raise InputError(
-                    f"{self!r} gives no probabilities on this panel. {self._trouble()}"
-                )
+        self._refuse_nan(found)
         return found
+
+    def _refuse_nan(self, tree: Any) -> None:
+        if any(np.isnan(x).any() for x in jax.tree.leaves(tree)):
+            raise InputError(f"{self!r} gives no probabilities on this panel. {self._trouble()}")
 
 
 def places(panel: Panel) -> list[Place]:
     games = panel.games or [None]
     common = panel.n_actions, panel.n_categories, panel.least_payoff
-    return [Place(games[seat.game], seat.role, seat.n_actions, *common) for seat in panel.seats]
+    return [
+        Place(games[game], role, count, *common, {k: x[i] for k, x in panel.expected.items()})
+        for i, (game, role, count) in enumerate(panel.seats)
+    ]
+
+
+def places_in(game: AbstractGame, roles: Iterable[int]) -> list[Place]:
+    common = max(game.shape), game.n_categories
+    return [Place(game, role, game.shape[role], *common) for role in roles]
 
 
 def choice_logits(rule: LearningRule, state: Any, known: Knowledge) -> jax.Array:
@@ -205,10 +238,8 @@ def _scored_step(constants: tuple, state: Any, row: tuple) -> tuple[Any, jax.Arr
     (rule, table), (seen, seat, fresh) = constants, row
     known = at_seat(table, seat)
     state = restarted(rule, state, fresh, known)
-    logits = choice_logits(rule, state, known)
-    logits -= lax.stop_gradient(logits).max()
-    own = jnp.where(seen.choice == jnp.arange(len(logits)), logits, 0).sum()
-    score = jnp.where(seen.choice != MISSING, own - _log(jnp.exp(logits).sum()), 0)
+    score = rule.log_probability(state, jnp.maximum(seen.choice, 0), known)
+    score = jnp.where(seen.choice != MISSING, score, 0)
     return learnt(rule, state, seen, known), score
 
 
@@ -243,3 +274,21 @@ def _each_period(rule: LearningRule, panel: Panel, look: Any) -> Any:
 
 def _states(rule: LearningRule, panel: Panel) -> Any:
     return _each_period(rule, panel, lambda state, _: state)
+
+
+def _before_play(rule: LearningRule, panel: Panel) -> tuple[Knowledge, Any]:
+    constants, rows = _inputs(rule, panel)
+    first = jax.tree.map(lambda x: x[0], rows)
+    return constants[1], jax.vmap(_first_state, (None, -1))(constants, first)
+
+
+@functools.partial(jax.vmap, in_axes=(None, None, 0, 0, 0))
+def _ready(rule: LearningRule, table: Knowledge, state: Any, seat: Any, fresh: Any) -> tuple:
+    known = at_seat(table, seat)
+    state = restarted(rule, state, fresh, known)
+    return state, choice_logits(rule, state, known)
+
+
+@functools.partial(jax.vmap, in_axes=(None, None, 0, 0, 0))
+def _taught(rule: LearningRule, table: Knowledge, state: Any, seat: Any, seen: Round) -> Any:
+    return learnt(rule, state, seen, at_seat(table, seat))
