@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 _COLUMNS = 16  # of a Jacobian at a time, which bounds its memory
 
@@ -58,3 +59,23 @@ def as_root(conditions: Callable, parameters: Any, solution: jax.Array) -> jax.A
         return x, -push @ jnp.linalg.inv(columns)
 
     return root(parameters, lax.stop_gradient(solution))
+
+
+def by_forward_mode(function: Callable, parameters: Any) -> Any:
+    """`function(parameters)`, where reverse mode is blocked by a loop that runs until it is done.
+
+    Every derivative is built from forward passes, one for each of the (few) parameters.
+    """
+    flat, unflatten = ravel_pytree(parameters)
+
+    def with_rule(function: Callable) -> Callable:
+        wrapped = jax.custom_jvp(lambda x: function(x))
+
+        @wrapped.defjvp
+        def _(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+            slopes = with_rule(jax.jacfwd(function))(*primals)
+            return wrapped(*primals), jax.tree.map(lambda slope: slope @ tangents[0], slopes)
+
+        return wrapped
+
+    return with_rule(lambda x: function(unflatten(x)))(flat)

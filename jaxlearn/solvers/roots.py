@@ -1,4 +1,4 @@
-"""The root of an increasing function of one number, with implicit derivatives."""
+"""Roots and minima of functions of one number, with implicit derivatives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,8 @@ from jax import lax
 _MAX_STEPS = 200
 _ZOOM = 1025
 _BESIDE = 1e-8
+_SCAN = 8193
+_CLOSER = 66
 _STEP_TOLERANCE = 1e-11  # Newton's method squares it, so the last step lands on rounding error
 
 
@@ -40,6 +42,46 @@ def increasing_root(function: Callable, lower: Any, upper: Any, guess: Any = Non
         return lax.while_loop(lambda loop: loop[-1] < _MAX_STEPS, step, loop)[0]
 
     return lax.custom_root(function, start[0], search, lambda linear, y: y / linear(jnp.ones(())))
+
+
+def every_root(
+    function: Callable, lower: Any, upper: Any, most: int
+) -> tuple[jax.Array, jax.Array]:
+    """Ascending roots of a function that starts at or below zero and ends at or above, and a count.
+
+    Places beyond the count repeat the first root. The scan looks three times more closely at the
+    turning points nearest zero, where two roots can share a cell. It misses a mere tangency.
+    """
+
+    def values_at(x: jax.Array) -> jax.Array:
+        return lax.stop_gradient(jax.vmap(function)(x))
+
+    def look_closer(_: jax.Array, cells: jax.Array) -> jax.Array:
+        values = values_at(cells.ravel()).reshape(cells.shape)
+        turn = jnp.argmax(direction[:, None] * values[:, 1:-1], 1) + 1
+        ends = jnp.take_along_axis(cells, turn[:, None] + jnp.array([-1, 1]), 1)
+        return jnp.linspace(*ends.T, _CLOSER, axis=1)
+
+    grid = lax.stop_gradient(jnp.linspace(lower, upper, _SCAN))
+    values = values_at(grid)
+    rise = jnp.diff(values)
+    may_cross = (rise[:-1] * rise[1:] < 0) & (rise[:-1] * values[1:-1] < 0)
+    turns = lax.top_k(jnp.where(may_cross, -abs(values[1:-1]), -jnp.inf), most)[1]
+    direction = jnp.sign(rise[turns])
+    cells = jnp.linspace(grid[turns], grid[turns + 2], _CLOSER, axis=1)
+    tips = lax.fori_loop(0, 3, look_closer, cells)[:, _CLOSER // 2]
+    grid = jnp.sort(jnp.append(grid, jnp.where(may_cross[turns], tips, grid[1])))
+
+    above = (values_at(grid) > 0).at[0].set(False).at[-1].set(True)
+    crosses = above[1:] != above[:-1]
+    (left,) = jnp.nonzero(crosses, size=most)
+    left = jnp.where(jnp.arange(most) < crosses.sum(), left, left[0])
+
+    def root(left: jax.Array) -> jax.Array:
+        sign = jnp.where(above[left], -1, 1)
+        return increasing_root(lambda x: sign * function(x), grid[left], grid[left + 1])
+
+    return jax.vmap(root)(left), crosses.sum()
 
 
 def first_minimum(function: Callable, parameters: Any) -> tuple[jax.Array, jax.Array]:
