@@ -16,8 +16,8 @@ from ..simulation.process import Process
 from . import sequential
 from .beliefs import TIE_RULES, adoption_payoff, binary_signal, sums_to_one, two_states
 from .forward import by_count, lattice_periods
-from .sequential import Queue, QueueModel
 from .results import Outcome, solve
+from .sequential import Queue, QueueModel
 
 _ENDLESS = (
     "That much probability is still outside a cascade, and may always be. "
@@ -151,7 +151,7 @@ class ActionGrid(_Selfish):
     def _continuum(self, periods: int) -> tuple:
         step = logit(self.signal_accuracy)
 
-        def agent(mass: jax.Array, t: jax.Array) -> tuple:
+        def agent(mass: jax.Array, t: jax.Array) -> tuple[Any, Any]:
             mass = by_count(mass, binary_signal(self.signal_accuracy), (0, 1))
             log_odds = logit(self.prior) + (2 * jnp.arange(periods + 1) - t) * step
             return mass, mass[:, 1] @ jax.nn.sigmoid(-log_odds)

@@ -62,7 +62,7 @@ class _UrnModel(Likelihood, Process):
 
     def predict(self, data: Sequences | LastMovers) -> Outcome:
         """The actual and predicted shares who choose 1: by scenario, or by signal and history."""
-        rows = _as_last_movers(data) if isinstance(_checked(data), Sequences) else data
+        rows = _as_last_movers(data) if isinstance(data, Sequences) else _checked(data)
         return solve(_UrnModel._predict, self, arrays=(rows,), regime="fit", axis="scenario")
 
     def sample(self, data: Sequences | LastMovers, seed: int) -> Sequences | LastMovers:
@@ -72,8 +72,9 @@ class _UrnModel(Likelihood, Process):
             generator = np.random.default_rng(whole_number("seed", seed, 0, 2**64 - 1))
             ones = generator.binomial(n.astype(int), self.predict(data).predicted)
             return with_fields(data, counts=jnp.stack([n - ones, ones], 1))
-        runs = simulate(self, *data.actions.shape, seed, record=["action", "signal"])
-        actions, signals = (jnp.where(data.actions == ABSENT, ABSENT, runs[x]) for x in runs.keys())  # noqa: SIM118
+        (rounds, positions), names = data.actions.shape, ["action", "signal"]
+        runs = simulate(self, rounds, positions, seed, record=names)
+        actions, signals = (jnp.where(data.actions == ABSENT, ABSENT, runs[x]) for x in names)
         return with_fields(data, actions=actions, signals=None if data.signals is None else signals)
 
     def prepare(self, data: Any, free: Sequence[str]) -> tuple:
@@ -98,8 +99,9 @@ class _UrnModel(Likelihood, Process):
 
     def step(self, state: tuple, draws: Mapping[str, jax.Array], t: jax.Array) -> tuple:
         (urn, public), signal = state, draws["signal"]
-        action = jnp.where(signal, *draws["choice_by_signal"][::-1])
-        public += jnp.where(action, *self.increments(public)[::-1])
+        choices, increments = draws["choice_by_signal"], self.increments(public)
+        action = jnp.where(signal, choices[1], choices[0])
+        public += jnp.where(action, increments[1], increments[0])
         outputs = {"belief": jax.nn.sigmoid(public), "log_odds": public, "correct": action == urn}
         return (urn, public), outputs | {"action": action, "signal": signal, "urn": urn}
 
@@ -111,7 +113,7 @@ class _UrnModel(Likelihood, Process):
     def _follow(self, actions: jax.Array) -> jax.Array:
         """The public log odds before each choice of a round, and after the last."""
 
-        def position(public: jax.Array, action: jax.Array) -> tuple:
+        def position(public: jax.Array, action: jax.Array) -> tuple[Any, Any]:
             return public + self.increments(public) @ (action == jnp.arange(2)), public
 
         last, before = lax.scan(position, logit(self.prior), actions)

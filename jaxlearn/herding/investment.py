@@ -127,7 +127,7 @@ class ChamleyGale(Process):
         return jnp.where(mixes, rate, pays), gains.sum()
 
     def _after(self, history: jax.Array) -> tuple:
-        def date(state: tuple, new: jax.Array) -> tuple:
+        def date(state: tuple, new: jax.Array) -> tuple[Any, Any]:
             weights, invested = state
             rate, value = self._rate(weights, invested)
             moved = updated(weights, self._chance_of(new, invested, rate)), invested + new

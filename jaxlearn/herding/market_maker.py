@@ -79,7 +79,7 @@ class MarketMaker(Process):
         log_odds = logit(self.prior) + jnp.arange(-periods, periods + 1) * self._impact()
         price, shortfall = jax.nn.sigmoid(log_odds), jax.nn.sigmoid(-log_odds)
 
-        def trader(mass: jax.Array, _: None) -> tuple:
+        def trader(mass: jax.Array, _: None) -> tuple[Any, Any]:
             mass = by_count(mass, likelihood, (-1, 0, 1))
             return mass, (price @ mass / prior, shortfall @ mass[:, 1])
 

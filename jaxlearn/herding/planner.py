@@ -11,8 +11,8 @@ from ..core.model import Real, parameter
 from ..solvers.comparison import Comparison, compare
 from . import sequential
 from .beliefs import Choice, adoption_payoff, binary_signal, tolerance, two_states
-from .sequential import Queue, QueueModel
 from .results import Outcome
+from .sequential import Queue, QueueModel
 from .signals import final_herd, steps_to_leave
 
 _CANDIDATES = 257

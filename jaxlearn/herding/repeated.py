@@ -84,7 +84,7 @@ class RepeatedActions(Primitives):
         require_memory(size, f"Following {periods:,} rounds", "Use fewer periods.")
         return periods
 
-    def _profiles(self) -> tuple[np.ndarray, jax.Array]:
+    def _profiles(self) -> tuple[Any, jax.Array]:
         """The signals `[agent, profile]`, and the probability of each `[profile, state]`."""
         agents, mass = len(self.observes), self.state_prior()[None]
         for _ in range(agents):
@@ -112,7 +112,7 @@ class RepeatedActions(Primitives):
             action, seen_by = neighbour
             return jax.vmap(refine)(cells, seen_by[:, None] * action), None
 
-        def one_round(cells: jax.Array, _: None) -> tuple:
+        def one_round(cells: jax.Array, _: None) -> tuple[Any, Any]:
             actions, tied = jax.vmap(choose)(cells, signals)
             return lax.scan(watch, cells, (actions, sees))[0], (actions, tied)
 

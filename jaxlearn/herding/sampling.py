@@ -64,7 +64,7 @@ class WordOfMouth(Model):
         lean, seen = logit(self.prior) - logit(self.cost), np.arange(self.sample_size + 1)
         payoff = two_states(self.prior)[:, None] * adoption_payoff(self.cost)
 
-        def period(shares: jax.Array, t: jax.Array) -> tuple:
+        def period(shares: jax.Array, t: jax.Array) -> tuple[Any, Any]:
             """`shares[state, action]` holds both actions, so that a tiny error keeps its digits."""
             reject, adopt = jnp.log(jnp.maximum(shares, _LEAST_SHARE)).T[..., None]
             sample = log_binomial(seen, self.sample_size, adopt, reject)
@@ -191,7 +191,7 @@ class ObservedCounts(Model):
         uninformed = jnp.full((2, 1), 1 - self.informed)
         signal = jnp.hstack([self.informed * binary_signal(self.signal_accuracy), uninformed])
 
-        def agent(mass: jax.Array, _: None) -> tuple:
+        def agent(mass: jax.Array, _: None) -> tuple[Any, Any]:
             reach = mass.sum(1)
             belief = mass / jnp.where(reach > 0, reach, 1)[:, None]
             policy, tied = jax.vmap(

@@ -118,8 +118,8 @@ def path(queue: Queue, nodes: int, periods: int) -> tuple[dict, dict, jax.Array]
 def limit(queue: Queue, nodes: int) -> tuple[dict, dict, jax.Array]:
     agents = min(_MAX_AGENTS, _MAX_WORK // (nodes * queue.payoff.shape[1]))
 
-    def to_the_end(primitives: tuple) -> dict:
-        moved = eqx.tree_at(_primitives, lax.stop_gradient(queue), primitives)
+    def to_the_end(primitives: tuple, fixed: Queue) -> dict:
+        moved = eqx.tree_at(_primitives, fixed, primitives)
 
         def step(loop: tuple) -> tuple:
             law, row = _advance(moved, loop[0])
@@ -132,7 +132,7 @@ def limit(queue: Queue, nodes: int) -> tuple[dict, dict, jax.Array]:
         law, onset, _ = lax.while_loop(unfinished, step, (_opening(moved, nodes), jnp.ones(()), 0))
         return law._asdict() | {"tied": 1.0 * law.tied, "onset": onset, "mass": law.mass.sum()}
 
-    end = by_forward_mode(to_the_end, _primitives(queue))
+    end = by_forward_mode(to_the_end, _primitives(queue), queue)
     settled, optimal = end["settled"], is_optimal(queue.payoff)
     outputs = {
         "right": (settled * optimal).sum(),

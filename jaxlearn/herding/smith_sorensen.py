@@ -148,7 +148,7 @@ class SmithSorensen(Process):
         return {}, outputs, abs(herd_on.sum(1) - 1).max()
 
     def _run(self, periods: int, action: jax.Array) -> tuple:
-        def period(lean: jax.Array, _: None) -> tuple:
+        def period(lean: jax.Array, _: None) -> tuple[Any, Any]:
             after = lean + self.signal.increment(lean, action)
             return after, (lean, after)
 

@@ -61,15 +61,15 @@ def as_root(conditions: Callable, parameters: Any, solution: jax.Array) -> jax.A
     return root(parameters, lax.stop_gradient(solution))
 
 
-def by_forward_mode(function: Callable, parameters: Any) -> Any:
-    """`function(parameters)`, where reverse mode is blocked by a loop that runs until it is done.
+def by_forward_mode(function: Callable, parameters: Any, constants: Any) -> Any:
+    """`function(parameters, constants)`, whose loop runs until it is done and so blocks `grad`.
 
     Every derivative is built from forward passes, one for each of the (few) parameters.
     """
     flat, unflatten = ravel_pytree(parameters)
 
     def with_rule(function: Callable) -> Callable:
-        wrapped = jax.custom_jvp(lambda x: function(x))
+        wrapped = jax.custom_jvp(lambda x, constants: function(x, constants))
 
         @wrapped.defjvp
         def _(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
@@ -78,4 +78,4 @@ def by_forward_mode(function: Callable, parameters: Any) -> Any:
 
         return wrapped
 
-    return with_rule(lambda x: function(unflatten(x)))(flat)
+    return with_rule(lambda x, constants: function(unflatten(x), constants))(flat, constants)

@@ -60,7 +60,7 @@ def every_root(
         values = values_at(cells.ravel()).reshape(cells.shape)
         turn = jnp.argmax(direction[:, None] * values[:, 1:-1], 1) + 1
         ends = jnp.take_along_axis(cells, turn[:, None] + jnp.array([-1, 1]), 1)
-        return jnp.linspace(*ends.T, _CLOSER, axis=1)
+        return jnp.linspace(ends[:, 0], ends[:, 1], _CLOSER, axis=1)
 
     grid = lax.stop_gradient(jnp.linspace(lower, upper, _SCAN))
     values = values_at(grid)
