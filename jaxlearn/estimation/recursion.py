@@ -19,19 +19,20 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..core.kernels import on_cpu, one_kernel
 from ..core.sharing import share
-from ..core.tiles import workers
 from ..core.unroll import split, unroll
 
 _LANES = 128
 _MAX_DIRECTIONS = 32  # beyond this, one backward pass is cheaper
-_WORTH_SHARING = 2**17  # numbers read
 
 
-def summed(start: Callable, step: Callable, constants: Any, rows: Any) -> jax.Array:
+def summed(
+    start: Callable, step: Callable, constants: Any, rows: Any, span: Any = None
+) -> jax.Array:
     """Each subject's sum of the terms from `state, term = step(constants, state, row)`.
 
     The arrays of `rows` have axes `[period, ..., subject]`. The first state, which must be made of
     floats, is `start(constants, first row)`. Neither function may close over a traced value.
+    Given a `span`, only the subjects from its first entry up to its second count; the rest get 0.
     """
     leaves, structure = jax.tree.flatten(constants)
 
@@ -42,7 +43,11 @@ def summed(start: Callable, step: Callable, constants: Any, rows: Any) -> jax.Ar
         state, term = step(structure.unflatten(leaves), carry[0], row)
         return state, carry[1] + term
 
-    return _totals(_Recursion(unroll(first), unroll(advance, reciprocals=True)), leaves, rows)
+    subjects = np.arange(jax.tree.leaves(rows)[0].shape[-1])
+    span = jnp.asarray([0, len(subjects)] if span is None else span, int)
+    recursion = _Recursion(unroll(first), unroll(advance, reciprocals=True))
+    totals = _totals(recursion, leaves, rows, span)
+    return jnp.where((span[0] <= subjects) & (subjects < span[1]), totals, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,15 +106,11 @@ def _nested_totals(carry: tuple, orders: int) -> Any:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _totals(recursion: _Recursion, leaves: list, rows: Any) -> Any:
+def _totals(recursion: _Recursion, leaves: list, rows: Any, span: jax.Array) -> Any:
     if not on_cpu():
         return _all_at_once(recursion, leaves, rows)
-    arrays = jax.tree.leaves(rows)
-    periods, subjects = arrays[0].shape[0], arrays[0].shape[-1]
-    cores = min(workers(), subjects) if sum(x.size for x in arrays) > _WORTH_SHARING else 1
-    each = math.ceil(subjects / cores)
-    tiles = math.ceil(each / _LANES)
-    lanes = min(8 * math.ceil(each / tiles / 8), each)
+    periods, *_, subjects = jax.tree.leaves(rows)[0].shape
+    lanes = min(8 * math.ceil(subjects / math.ceil(subjects / _LANES) / 8), subjects)
 
     def loop(count: jax.Array, leaves: list, rows: Any, offset: jax.Array) -> Any:
         @jax.jit
@@ -124,23 +125,15 @@ def _totals(recursion: _Recursion, leaves: list, rows: Any) -> Any:
             )
 
         def add(index: jax.Array, totals: Any) -> Any:
-            first = jnp.minimum(index * lanes, each - lanes)  # the last tile overlaps
+            first = jnp.minimum(offset + index * lanes, subjects - lanes)  # the last tile overlaps
             place = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
-            return jax.tree.map(place, totals, tile(offset + first))
+            return jax.tree.map(place, totals, tile(first))
 
         shapes = tile.eval_shape(offset + count)
-        blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], each)), shapes)
+        blank = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], subjects)), shapes)
         return lax.fori_loop(jnp.zeros((), int), count, add, blank)
 
-    # Kernels that do not depend on each other run on different cores.
-    ends = [subjects * core // cores for core in range(cores + 1)]
-    kernel = one_kernel(loop)
-    parts = [kernel(np.int64(tiles), leaves, rows, np.int64(first)) for first in ends[:-1]]
-    sizes = np.diff(ends)
-    return jax.tree.map(
-        lambda *xs: jnp.concatenate([x[..., :n] for x, n in zip(xs, sizes, strict=True)], -1),
-        *parts,
-    )
+    return one_kernel(loop)(-((span[0] - span[1]) // lanes), leaves, rows, span[0])
 
 
 def _all_at_once(recursion: _Recursion, leaves: list, rows: Any) -> Any:
@@ -150,13 +143,13 @@ def _all_at_once(recursion: _Recursion, leaves: list, rows: Any) -> Any:
 
 @functools.partial(_totals.defjvp, symbolic_zeros=True)
 def _(recursion: _Recursion, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-    (leaves, rows), changes = primals, jax.tree.leaves(tangents)
+    (leaves, rows, span), changes = primals, jax.tree.leaves(tangents)
     moving = [i for i, x in enumerate(changes) if not isinstance(x, SymbolicZero)]
     if moving[-1] < len(leaves) and sum(leaves[i].size for i in moving) <= _MAX_DIRECTIONS:
-        totals, slopes = _totals(recursion.differentiated(leaves, moving), leaves, rows)
+        totals, slopes = _totals(recursion.differentiated(leaves, moving), leaves, rows, span)
         change = jnp.concatenate([changes[i].ravel() for i in moving])
         return totals, jax.tree.map(lambda x: jnp.tensordot(change, x, 1), slopes)
-    flat, structure = jax.tree.flatten(primals)
+    flat, structure = jax.tree.flatten((leaves, rows))
 
     def moved(*values: jax.Array) -> Any:
         changed = dict(zip(moving, values, strict=True))

@@ -160,7 +160,7 @@ class AttractionRule(LearningRule):
         if self.a0_units == "log odds":
             payoffs = self.lam * payoffs
         kept = phi * state.experience / experience
-        attraction = kept * state.attraction + weights / experience * payoffs
+        attraction = kept * state.attraction + weights * payoffs * (1 / experience)
         return state._replace(attraction=attraction, experience=experience)
 
     def for_panel(self, panel: Panel) -> Self:

@@ -15,6 +15,8 @@ from . import design
 from .design import MISSING
 from .game import AbstractGame, names
 
+_LEAST_SHARE = 2**17  # payoffs; scoring fewer takes less time than waking a thread
+
 
 class Round(NamedTuple):
     """What one subject saw in one period. A part that the data lack is None."""
@@ -76,6 +78,8 @@ class Panel(Data):
     games: tuple[AbstractGame, ...]
     expected: dict[str, list]
     """Each seat's expected payoffs under a named belief, kept here by a search that needs them."""
+    span: np.ndarray | None
+    """The range of subjects to score, in a search with a rule that scores each subject apart."""
     seats: tuple[Seat, ...] = eqx.field(static=True)
     n_clusters: int = eqx.field(static=True)
     n_categories: int = eqx.field(static=True)
@@ -123,7 +127,7 @@ class Panel(Data):
         self.matching = design.matching(matching, partners, fresh, seen)
         pools = design.clusters(clusters, count) if met is None else design.linked(met, count)
         cluster = pools if clusters is None else design.clusters(clusters, count)
-        self.pools, self.expected = _stored(pools), {}
+        self.pools, self.expected, self.span = _stored(pools), {}, None
         self.n_clusters = int(cluster.max()) + 1
 
         real = seen[..., None] & (np.arange(forgone.shape[-1]) < n_actions[..., None])
@@ -202,6 +206,13 @@ class Panel(Data):
         if self.cluster_index is None:
             return values
         return jax.ops.segment_sum(values, self.cluster_index, self.n_clusters)
+
+    def shares(self, count: int) -> Sequence[Self]:
+        count = min(count, self.rounds.forgone.size // _LEAST_SHARE)
+        if self.span is None or count < 2:
+            return [self]
+        ends = np.linspace(*self.span, count + 1, dtype=int)
+        return [with_fields(self, span=ends[i : i + 2]) for i in range(count)]
 
     def first_periods(self, periods: int) -> Self:
         return self.only(np.arange(self.n_periods)[None] < whole_number("periods", periods))

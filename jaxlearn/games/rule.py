@@ -13,7 +13,7 @@ from jax import lax
 from ..core import series
 from ..core.errors import InputError, whole_number
 from ..core.kernels import host_jit
-from ..core.model import check, in_domain
+from ..core.model import check, in_domain, with_fields
 from ..core.tracing import is_plain_call, nan_unless
 from ..estimation.protocol import Likelihood
 from ..estimation.recursion import summed
@@ -99,7 +99,8 @@ class LearningRule(Likelihood):
         return Knowledge(None if available.all() else jnp.asarray(available), about)
 
     def prepare(self, data: Any, free: Sequence[str]) -> tuple[Self, Any]:
-        return self.for_panel(_as_panel(self, data)), data
+        rule = self.for_panel(_as_panel(self, data))
+        return rule, with_fields(data, span=np.array([0, data.n_subjects]))
 
     def subject_log_likelihood(self, data: Panel) -> jax.Array:
         return self._evaluate(type(self)._subject_log_likelihood, data)
@@ -141,7 +142,7 @@ class LearningRule(Likelihood):
         return lambda _, logits: logits
 
     def _subject_log_likelihood(self, panel: Panel) -> jax.Array:
-        return summed(_first_state, _scored_step, *_inputs(self, panel))
+        return summed(_first_state, _scored_step, *_inputs(self, panel), panel.span)
 
     def _probabilities(self, panel: Panel) -> jax.Array:
         return jnp.exp(log_probabilities(self, panel))

@@ -13,7 +13,7 @@ from jax import lax
 
 from ..core.errors import InputError
 from ..core.kernels import host_jit
-from ..core.model import Real, parameter
+from ..core.model import Real, parameter, with_fields
 from ..core.tracing import is_tracer
 from ..estimation.mixtures import log_mixture
 from .attractions import number_or
@@ -124,7 +124,7 @@ class SophisticatedEWA(AbstractEWA):
     def prepare(self, data: Any, free: Sequence[str]) -> tuple[Self, Any]:
         rule, panel = super().prepare(data, free)
         unset = "lam_s" in free and rule.lam_s is None
-        return (rule.replace(lam_s=rule.lam) if unset else rule), panel
+        return (rule.replace(lam_s=rule.lam) if unset else rule), with_fields(panel, span=None)
 
     def starting_values(self, data: Panel, free: Sequence[str]) -> Sequence[Mapping[str, Any]]:
         """EWA's own, in turn with nobody sophisticated, with some, and near equilibrium."""
