@@ -14,6 +14,9 @@ from .job import Job
 from .tile import lanes_for_derivatives, run_tile
 
 _VECTOR = 16
+_LARGEST = 1e150  # beyond this a value's square, and so a variance, is about to overflow
+FLAG = "_exploded"
+"""The name under which a process's own verdict on a path travels beside the recorded outputs."""
 
 
 class Moments(NamedTuple):
@@ -37,10 +40,13 @@ class Moments(NamedTuple):
 class Summary(NamedTuple):
     moments: dict[str, Moments]
     valid: dict[str, Any]
+    exploded: Any
+    """The number of exploded paths in each period."""
 
     def merge(self, other: "Summary") -> "Summary":
         moments = {name: x.merge(other.moments[name]) for name, x in self.moments.items()}
-        return Summary(moments, jax.tree.map(operator.and_, self.valid, other.valid))
+        valid = jax.tree.map(operator.and_, self.valid, other.valid)
+        return Summary(moments, valid, self.exploded + other.exploded)
 
     def estimates(self) -> dict[str, tuple[Any, Any]]:
         """The mean and the unbiased variance of each output; one path has no variance."""
@@ -48,6 +54,18 @@ class Summary(NamedTuple):
             name: (x.centre + x.offset, x.squares * _reciprocal(x.count - 1))
             for name, x in self.moments.items()
         }
+
+
+def has_exploded(outputs: dict, lanes: int) -> jax.Array:
+    """Whether, in each lane, the process has flagged the path or an output has overflowed."""
+    exploded = jnp.zeros(lanes, bool)
+    for name, x in outputs.items():
+        for part in x.items if isinstance(x, Entries) else [x]:
+            if name == FLAG:
+                exploded |= part
+            elif jnp.issubdtype(part.dtype, jnp.floating):
+                exploded |= ~(abs(part.astype(float)) < _LARGEST).all(range(part.ndim - 1))
+    return exploded
 
 
 def summarise(job: Job, first: Any, count: Any, lanes: int) -> Summary:
@@ -70,41 +88,47 @@ def summarise(job: Job, first: Any, count: Any, lanes: int) -> Summary:
 
 
 @functools.partial(jax.jit, static_argnames=("paths", "lanes"))
-def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict]:
-    """`Summary.estimates` and `Summary.valid`, with unbiased derivatives of every order."""
+def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict, Any]:
+    """A `Summary`'s estimates, with unbiased derivatives of every order, and its other parts."""
 
-    def fast(job: Job) -> tuple[dict, dict]:
+    def fast(job: Job) -> tuple:
         summary = summarise(job, 0, paths, lanes)
-        return summary.estimates(), summary.valid
+        return summary.estimates(), summary.valid, summary.exploded.astype(int)
 
-    def smooth(fixed: tuple[dict, dict], job: Job) -> tuple[dict, dict]:
+    def smooth(fixed: tuple, job: Job) -> tuple:
         means = {name: mean for name, (mean, _) in fixed[0].items()}
-        return _weighted_estimates(job, means, paths), fixed[1]
+        return _weighted_estimates(job, means, paths), *fixed[1:]
 
-    estimates, valid = differentiated_as(smooth, fast)(job)
+    estimates, valid, exploded = differentiated_as(smooth, fast)(job)
     # The squares are about a mean that is held fixed; second derivatives must allow for its drift.
-    return {
+    estimates = {
         name: (mean, squares - (mean - lax.stop_gradient(mean)) ** 2 * paths / max(paths - 1, 1))
         for name, (mean, squares) in estimates.items()
-    }, valid
+    }
+    return estimates, valid, exploded
 
 
 def _summarise_tile(job: Job, first: jax.Array, left: jax.Array, lanes: int) -> Summary:
     # Spare lanes repeat the first path, whose distance from the centre is zero.
-    paths = first + jnp.where(jnp.arange(lanes) < left, jnp.arange(lanes), 0)
+    used = jnp.arange(lanes) < left
+    paths = first + jnp.where(used, jnp.arange(lanes), 0)
     count = jnp.minimum(left, lanes).astype(float)
 
     def sums(values: jax.Array) -> tuple:
         distance = values.astype(float) - values[..., :1].astype(float)
         return values[..., 0].astype(float), _over_lanes(distance), _over_lanes(distance**2)
 
-    seen, valid = run_tile(job, paths, lambda outputs, *_: _each_output(sums, outputs))
+    def observe(outputs: dict, *_: Any) -> tuple[dict, jax.Array]:
+        exploded = _over_lanes((used & has_exploded(outputs, lanes)).astype(float))
+        return _each_output(sums, outputs), exploded
+
+    (seen, exploded), valid = run_tile(job, paths, observe)
     moments = {}
     for name, parts in seen.items():
         centre, total, squares = jax.vmap(join)(parts)
         offset = total / count
         moments[name] = Moments(count, centre, offset, jnp.maximum(squares - total * offset, 0))
-    return Summary(moments, valid)
+    return Summary(moments, valid, exploded)
 
 
 def _weighted_estimates(job: Job, means: dict, paths: int) -> dict:
@@ -152,6 +176,8 @@ def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> di
     """Apply `function`, which returns a tuple, to each output; entry by entry if it is small."""
     results = {}
     for name, x in outputs.items():
+        if name == FLAG:
+            continue
         extra = [extras[name]] if extras else []
         if isinstance(x, Entries):
             found = (

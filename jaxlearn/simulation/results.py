@@ -28,6 +28,18 @@ class Run(Result):
     """The solution that was simulated, if any: "market", "planner" and so on."""
     times: jax.Array | None
     """The date of each period, in a model in continuous time."""
+    exploded_paths: jax.Array
+    """In each period, how many paths are flagged `exploded` or have an output that overflows."""
+
+    def explosions(self) -> str:
+        """A sentence on the paths that exploded; empty if none did."""
+        counts = np.asarray(self.exploded_paths)
+        if not counts.any():
+            return ""
+        return (
+            f"{counts.max():,} of {self.paths:,} paths exploded or are not finite, the first in "
+            f"period {np.argmax(counts > 0):,}. Means include them; see exploded_paths."
+        )
 
     def coordinates(self) -> dict[str, Any]:
         if self.times is None:
@@ -37,11 +49,19 @@ class Run(Result):
 
     def settings(self) -> dict[str, Any]:
         about = {"seed": np.asarray(self.seed)[()], "paths": self.paths, "periods": self.periods}
+        if exploded := int(np.max(self.exploded_paths)):
+            about["exploded_paths"] = exploded
         return about | {"dtype": self.dtype} | ({"regime": self.regime} if self.regime else {})
 
     def heading(self) -> str:
         regime = f" of the {self.regime.replace('_', ' ')}" if self.regime else ""
-        return f"{self.paths:,} paths{regime}, {self.periods:,} periods, seed {int(self.seed)}"
+        size = f"{self.paths:,} paths{regime}, {self.periods:,} periods, seed {int(self.seed)}"
+        return f"{size}\n{self.explosions()}".rstrip()
+
+    def caveat(self) -> str:
+        """What a legend should add to the name of a mean."""
+        exploded = int(np.max(self.exploded_paths))
+        return f" ({exploded:,} paths exploded)" if exploded else ""
 
     def _panel(self, *curves: Curve) -> Panel:
         if self.times is None:
@@ -65,7 +85,7 @@ class Paths(Run, NamedOutputs):
         return {"path": np.arange(self.paths), **super().coordinates()}
 
     def tables(self) -> list[Table]:
-        means = {f"mean {name}": np.asarray(x).mean(0) for name, x in self.outputs.items()}
+        means = {f"mean {name}": _mean(x) for name, x in self.outputs.items()}
         return [path_table("period", range(self.periods), means)]
 
     def panels(self) -> dict[str, Panel]:
@@ -73,7 +93,8 @@ class Paths(Run, NamedOutputs):
         for name, x in self.outputs.items():
             values = np.asarray(x).reshape(self.paths, self.periods, -1)
             samples = Curve("", values[:_PLOTTED_PATHS, :, 0].T, faint=True)
-            panels[name] = self._panel(samples, Curve("mean of all paths", values.mean(0)))
+            mean = Curve(f"mean of all paths{self.caveat()}", _mean(values))
+            panels[name] = self._panel(samples, mean)
         return panels
 
 
@@ -105,7 +126,13 @@ class Statistics(Run):
         return [path_table("period", range(self.periods), columns)]
 
     def panels(self) -> dict[str, Panel]:
+        label = f"mean ± 1 s.d.{self.caveat()}"
         return {
-            name: self._panel(Curve("mean ± 1 s.d.", mean, np.sqrt(self.variance[name])))
+            name: self._panel(Curve(label, mean, np.sqrt(self.variance[name])))
             for name, mean in self.mean.items()
         }
+
+
+@np.errstate(all="ignore")  # the heading reports overflows
+def _mean(paths: Any) -> np.ndarray:
+    return np.asarray(paths).mean(0)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
@@ -14,13 +15,13 @@ from jax import lax
 
 from ..core.errors import InputError, require_memory
 from ..core.kernels import host_jit
-from ..core.model import in_domain
+from ..core.model import in_domain, with_fields
 from ..core.results import Result
 from ..core.tiles import run_tiles, workers
-from ..core.tracing import is_plain_call, is_tracer, nan_unless
+from ..core.tracing import Staged, is_plain_call, is_tracer, nan_unless
 from ..core.unroll import join
 from .job import Job, Record, prepare
-from .moments import Summary, summarise, traced_estimates
+from .moments import FLAG, Summary, has_exploded, summarise, traced_estimates
 from .results import Paths, Statistics
 from .tile import lanes_for, run_tile
 
@@ -46,8 +47,8 @@ def simulate(
     axis to give all paths the same. A path depends only on the seed and its own index.
     """
     job, paths = prepare(process, paths, periods, seed, record, shocks, dtype)
-    paths = paths or 1
-    shapes = job.recorder.shapes()
+    job, paths = _with_flag(job), paths or 1
+    shapes = job.recorder.shapes() | {FLAG: jax.ShapeDtypeStruct((), bool)}
     size = job.periods * sum(x.size * x.dtype.itemsize for x in shapes.values())
     alternative = "Use jl.monte_carlo, which keeps only statistics, or record fewer outputs."
     require_memory(
@@ -57,6 +58,7 @@ def simulate(
 
     if not is_plain_call(job):
         outputs, valid = _keep_all(job, paths, lanes)
+        exploded = outputs.pop(FLAG).sum(0)
     else:
         tiles = max(1, min(_BATCH_BYTES // (size * lanes), 8, paths // lanes // 8 * 8))
         batch, kernel = tiles * lanes, host_jit(_keep, 2, 3).lower(job, 0, tiles, lanes).compile()
@@ -72,8 +74,12 @@ def simulate(
 
         with contextlib.closing(run_tiles(run, paths, batch, "paths", progress)) as parts:
             valid = functools.reduce(functools.partial(jax.tree.map, np.logical_and), parts)
+        exploded = kept.pop(FLAG).sum(0)
         outputs = jax.device_put(kept)
-    return Paths(**_about(process, job, paths), outputs=_checked(job, valid, outputs))
+    runs = Paths(**_about(process, job, paths, exploded), outputs=_checked(job, valid, outputs))
+    if FLAG in job.recorder.shapes():  # a kept infinity hides nothing, and may be meant
+        _warn_of_explosions(runs)
+    return runs
 
 
 def monte_carlo(
@@ -93,14 +99,14 @@ def monte_carlo(
     differentiated, through discrete draws too.
     """
     job, paths = prepare(process, paths, periods, seed, record, shocks, dtype)
-    paths = paths or 10_000
+    job, paths = _with_flag(job), paths or 10_000
     size = job.periods * sum(x.size for x in job.recorder.shapes().values())
     alternative = "Use fewer periods, or record fewer or smaller outputs."
     require_memory(96 * size * workers(), f"Statistics for {job.periods:,} periods", alternative)
     lanes = lanes_for(job, paths)
 
     if not is_plain_call(job):
-        estimates, valid = traced_estimates(job, paths, lanes)
+        estimates, valid, exploded = traced_estimates(job, paths, lanes)
     else:
         tiles, work = math.ceil(paths / lanes), lanes * job.width() * job.periods
         batches = math.ceil(tiles / max(1, _BATCH_WORK // work))
@@ -116,13 +122,34 @@ def monte_carlo(
         with contextlib.closing(parts), np.errstate(all="ignore"):  # blow-ups show as inf or NaN
             summary = functools.reduce(Summary.merge, parts)
             estimates, valid = jax.device_put(summary.estimates()), summary.valid
+        exploded = summary.exploded.astype(int)
     estimates = _checked(job, valid, estimates)
     mean, variance = (OrderedDict((name, x[i]) for name, x in estimates.items()) for i in (0, 1))
-    return Statistics(**_about(process, job, paths), mean=mean, variance=variance)
+    stats = Statistics(**_about(process, job, paths, exploded), mean=mean, variance=variance)
+    _warn_of_explosions(stats)
+    return stats
 
 
-def _about(source: Any, job: Job, paths: int) -> dict[str, Any]:
+def _with_flag(job: Job) -> Job:
+    """A process's output `exploded` is always counted, whether or not it is recorded."""
+    outputs = job.layout.outputs
+    if "exploded" not in outputs:
+        return job
+
+    def record(outputs: Mapping) -> OrderedDict:
+        return job.recorder(outputs) | {FLAG: outputs["exploded"].any()}
+
+    return with_fields(job, recorder=Staged(record, outputs))
+
+
+def _warn_of_explosions(run: Paths | Statistics) -> None:
+    if not is_tracer(run.exploded_paths) and (remark := run.explosions()):
+        warnings.warn(remark, RuntimeWarning, stacklevel=3)
+
+
+def _about(source: Any, job: Job, paths: int, exploded: Any) -> dict[str, Any]:
     return {
+        "exploded_paths": jax.device_put(exploded),
         "model": source.model if isinstance(source, Result) else source,
         "regime": getattr(source, "regime", "market" if hasattr(source, "market") else None),
         "times": job.packed.unpack().dates(),
@@ -145,14 +172,15 @@ def _checked(job: Job, valid: Mapping[str, Any], outputs: Mapping[str, Any]) -> 
             )
     if any(map(is_tracer, jax.tree.leaves(outputs))):
         outputs = nan_unless(jnp.array([in_domain(process), *valid.values()]).all(), outputs)
-    return OrderedDict((name, outputs[name]) for name in job.recorder.shapes())
+    return OrderedDict((name, outputs[name]) for name in job.recorder.shapes() if name != FLAG)
 
 
 def _keep(job: Job, first: Any, tiles: int, lanes: int, paths: Any = None) -> tuple[dict, dict]:
+    def observe(outputs: dict, *_: Any) -> dict:
+        return outputs | {FLAG: has_exploded(outputs, lanes)}
+
     def tile(first: jax.Array) -> tuple[dict, dict]:
-        seen, valid = run_tile(
-            job, first + jnp.arange(lanes), lambda outputs, *_: outputs, _constant
-        )
+        seen, valid = run_tile(job, first + jnp.arange(lanes), observe, _constant)
         return dict(jax.vmap(jax.vmap(join), -1)(seen)), valid
 
     outputs, valid = lax.map(tile, first + lanes * jnp.arange(tiles))

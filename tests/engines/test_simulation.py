@@ -259,3 +259,29 @@ def test_long_runs_keep_flat_memory_show_progress_and_stop_on_ctrl_c():
         finally:
             child.kill()
     assert large < 1.05 * small
+
+
+class Growth(AR1):
+    """Positive starts overflow in period 1; those below -1 are flagged from period 2."""
+
+    def step(self, state, draws, t):
+        x = state["x"] * jnp.where(state["x"] > 0, 1e100, 1)
+        return state | {"x": x}, {"x": x * jnp.ones(2), "exploded": (x < -1) & (t >= 2)}
+
+
+def test_exploded_paths_are_counted_and_reported():
+    starts = np.random.default_rng(0).normal(size=1031)
+    high, low = (starts > 0).sum(), (starts < -1).sum()
+    for run in (jl.simulate, jl.monte_carlo):
+
+        def growth(starts, run=run):
+            return run(Growth(), periods=5, record="x", shocks={"x0": starts})
+
+        with pytest.warns(RuntimeWarning, match=f"{high + low} of 1,031 paths .* period 1"):
+            found = growth(starts)
+        assert found.exploded_paths.tolist() == [0, high, *[high + low] * 3]
+        assert f"{high + low} of 1,031" in repr(found)
+        assert found.to_xarray().attrs["exploded_paths"] == high + low
+        close(jax.jit(growth)(starts).exploded_paths, found.exploded_paths)
+    assert list(found.mean) == ["x"]
+    assert not np.isfinite(found.mean["x"][-1]).any()
