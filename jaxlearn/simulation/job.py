@@ -15,6 +15,7 @@ import numpy as np
 from ..core.errors import InputError, UnknownNameError, whole_number
 from ..core.model import check
 from ..core.tracing import Packed, Staged, is_tracer
+from ..core.unroll import MAX_ENTRIES
 from .distributions import Discrete, Distribution
 from .process import Process
 
@@ -61,6 +62,10 @@ class Job(eqx.Module):
         layout = self.layout
         sizes = [x.size for x in jax.tree.leaves((layout.state, self.recorder.shapes()))]
         return sum(sizes) + sum(math.prod(law.full_shape()) for law in layout.laws.values())
+
+    def is_large(self) -> bool:
+        """Whether the state has an array too large to be rewritten as scalar arithmetic."""
+        return any(x.size > MAX_ENTRIES for x in jax.tree.leaves(self.layout.state))
 
     def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
@@ -115,12 +120,11 @@ def prepare(
     process = source.as_process(periods)
     if not any(map(is_tracer, jax.tree.leaves(process))):
         check(process)
-    packed = Packed(process)
-    layout = _layout.eval_shape(packed, dtype)
+    layout = _layout.eval_shape(Packed(process), dtype)
     initial, later = _shocks(shocks or {}, layout, dtype)
     if periods is None:
         periods = min((x.shape[1] for x in later.values()), default=process.default_periods())
-        packed = Packed(source.as_process(periods))
+        process = source.as_process(periods)
     for name, x in (initial | later).items():
         paths = paths or (len(x) if len(x) > 1 else None)
         if len(x) not in (1, paths) or (name in later and x.shape[1] < periods):
@@ -128,7 +132,9 @@ def prepare(
                 f"shocks[{name!r}] has shape {x.shape}, "
                 f"for {paths or 1} paths of {periods} periods."
             )
+    record = process.default_record() if record is None else record
     recorder = Staged(functools.partial(_record, record), layout.outputs)
+    packed = Packed(process.specialised(_used(recorder, layout.outputs), initial | later))
     return Job(packed, recorder, initial, later, seed, periods, dtype), paths
 
 
@@ -234,6 +240,14 @@ def _record(record: Record, outputs: Mapping) -> OrderedDict:
     if not recorded or not recorded.keys().isdisjoint(("path", "period")):
         raise InputError("Record at least one output, and name none 'path' or 'period'.")
     return recorded
+
+
+def _used(recorder: Staged, outputs: Mapping) -> set[str]:
+    def reaches(name: str) -> bool:
+        marks = OrderedDict((other, other == name) for other in outputs)
+        return any(recorder.reached_from(marks).values())
+
+    return set(filter(reaches, outputs))
 
 
 def _in_dtype(tree: Any, dtype: str) -> Any:

@@ -1,7 +1,7 @@
 """`Process`: a random history, written for one path."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self
 
 import jax
@@ -38,6 +38,17 @@ class Process(Model):
     def default_periods(self) -> int:
         """How long a simulation runs unless told."""
         return 100
+
+    def default_record(self) -> Sequence[str] | None:
+        """The outputs that are recorded unless told; None for all."""
+        return None
+
+    def specialised(self, outputs: Set[str], shocks: Mapping[str, jax.Array]) -> Self:
+        """This process as it should run when only `outputs` are used and `shocks` are supplied.
+
+        It may check the shocks or choose a cheaper method, but must give the same results.
+        """
+        return self
 
     def dates(self) -> jax.Array | None:
         """The time at which each period ends, for a process that samples continuous time."""

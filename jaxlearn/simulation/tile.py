@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..core.batching import vmap_last
 from ..core.kernels import on_cpu
-from ..core.sharing import share
+from ..core.sharing import share, stored
+from ..core.tiles import workers
 from ..core.tracing import Staged
 from ..core.unroll import unroll
 from .generator import uniform_pairs
@@ -19,6 +21,8 @@ from .job import Carry, Job
 
 _CPU_LANES = (512, 64, 8, 1)
 _CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
+_LARGE_LANES = (16, 8, 2, 1)
+_LARGE_TILE_NUMBERS = 2**21
 _GPU_LANES = (2**20, 2**16, 2**12, *_CPU_LANES)
 _GPU_TILE_NUMBERS = 2**26
 _TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
@@ -32,6 +36,10 @@ def lanes_for(job: Job, paths: int) -> int:
     most = min(paths, room // job.width())
     if on_cpu():
         most = min(most, max(_TILE_WORK // (job.width() * job.periods), 64))
+    if on_cpu() and job.is_large() and most < 64:
+        # Even out of cache, one lookup in memory serves a few paths as cheaply as one.
+        most = min(math.ceil(paths / workers()), _LARGE_TILE_NUMBERS // job.width())
+        choices = _LARGE_LANES
     return next((lanes for lanes in choices if lanes <= most), 1)
 
 
@@ -66,6 +74,14 @@ def run_tile(
     examples = jax.eval_shape(lambda: inputs(_noise(laws, uniforms(0)), 0, 0))
     advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
 
+    @partial(jax.checkpoint, prevent_cse=False)
+    def large_period(carry: Carry, t: jax.Array) -> tuple[Carry, Any]:
+        # Running the generator twice for a pair of periods costs less than storing its numbers.
+        both = _noise(laws, _uniforms(job, laws, paths, t[None] // 2))
+        noise = {name: stored(jnp.where(t % 2, x[1], x[0]))[None] for name, x in both.items()}
+        carry, outputs, log_probability = advance(carry, *inputs(noise, 0, t), t)
+        return carry, observe(outputs, log_probability, t)
+
     def one_block(outer: tuple, block: jax.Array) -> tuple[tuple, Any]:
         noise = _noise(laws, outer[1])
 
@@ -87,8 +103,11 @@ def run_tile(
         # The next uniforms ride in the carry, or XLA would copy the generator into their users.
         return (carry, uniforms(block + 1)), seen
 
-    (carry, _), seen = lax.scan(one_block, (carry, uniforms(0)), jnp.arange(blocks))
-    seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: job.periods], seen)
+    if job.is_large():
+        carry, seen = lax.scan(large_period, carry, jnp.arange(job.periods))
+    else:
+        (carry, _), seen = lax.scan(one_block, (carry, uniforms(0)), jnp.arange(blocks))
+        seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: job.periods], seen)
     return seen, {name: flags.all() for name, flags in carry.valid.items()}
 
 
@@ -127,7 +146,7 @@ def _batched_step(
         carry, outputs = step(job, carry, (noise, given), t)
         return carry, outputs, carry.log_probability
 
-    advance = jax.vmap(
+    advance = (vmap_last if job.is_large() else jax.vmap)(
         one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes
     )
     return advance, jax.tree.map(spread, carry, varies, ever)

@@ -1,0 +1,99 @@
+"""`vmap` that keeps the batch on the last axis of every array.
+
+JAX moves a batch axis to the front at most operations. For a large state, such as one row per
+agent, the paths then lie far apart in memory, and each lookup of a row serves only one of them.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
+
+from .unroll import ELEMENTWISE
+
+_SHORT_AXIS = 16
+_FOLDS = {"reduce_sum": lax.add, "reduce_max": lax.max, "reduce_min": lax.min}
+
+
+def vmap_last(function: Callable, in_axes: tuple, out_axes: tuple, axis_size: int) -> Callable:
+    """`jax.vmap` with these arguments, where each axis is -1 or None."""
+
+    def flags(axes: tuple, tree: Any) -> list[bool]:
+        marks = jax.tree.map(lambda axis: axis is not None, axes, is_leaf=lambda x: x is None)
+        return jax.tree.leaves(jax.tree.broadcast(marks, tree))
+
+    def batched(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        inputs = list(zip(leaves, flags(in_axes, arguments), strict=True))
+        examples = structure.unflatten(
+            jax.ShapeDtypeStruct(x.shape[:-1], x.dtype) if many else x for x, many in inputs
+        )
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+        outputs = _run(closed.jaxpr, closed.consts, inputs, axis_size)
+        return jax.tree.structure(shapes).unflatten(
+            _spread(x, axis_size) if wanted and not many else x
+            for (x, many), wanted in zip(outputs, flags(out_axes, shapes), strict=True)
+        )
+
+    return batched
+
+
+def _run(jaxpr: Jaxpr, constants: Sequence, inputs: Sequence, lanes: int) -> list:
+    """Evaluate on pairs of an array and whether it has the batch axis."""
+    known = [*((x, False) for x in constants), *inputs]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], known, strict=True))
+
+    def read(atom: Any) -> tuple[Any, bool]:
+        return (atom.val, False) if isinstance(atom, Literal) else values[atom]
+
+    for step in jaxpr.eqns:
+        operands = [read(atom) for atom in step.invars]
+        if step.primitive.name == "jit":
+            inner = step.params["jaxpr"]
+            results = _run(inner.jaxpr, inner.consts, operands, lanes)
+        elif any(many for _, many in operands):
+            results = _batch(step, operands, lanes)
+        else:
+            results = [(x, False) for x in _bind(step, *(x for x, _ in operands))]
+        values.update(zip(step.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _batch(step: JaxprEqn, operands: list, lanes: int) -> list:
+    name, settings, (first, _) = step.primitive.name, step.params, operands[0]
+    shape = (*step.outvars[0].aval.shape, lanes) if step.outvars else ()  # type: ignore[attr-defined]
+    spread = (x if many else _spread(x, lanes) for x, many in operands)
+    if name in ELEMENTWISE:
+        results = _bind(step, *(jnp.broadcast_to(x, shape) for x in spread))
+    elif name == "broadcast_in_dim":
+        axes = (*settings["broadcast_dimensions"], len(shape) - 1)
+        results = [lax.broadcast_in_dim(first, shape, axes)]
+    elif name == "reshape" and settings["dimensions"] is None:
+        results = [first.reshape(shape)]
+    elif name == "concatenate":
+        results = [lax.concatenate(list(spread), settings["dimension"])]
+    elif name in _FOLDS and len(settings["axes"]) == 1 and _is_short(first, *settings["axes"]):
+        (axis,) = settings["axes"]  # as plain arithmetic, which joins the loops around it
+        terms = (lax.index_in_dim(first, i, axis, False) for i in range(first.shape[axis]))
+        results = [functools.reduce(_FOLDS[name], terms)]
+    else:
+        in_axes = tuple(-1 if many else None for _, many in operands)
+        results = jax.vmap(functools.partial(_bind, step), in_axes, -1)(*(x for x, _ in operands))
+    return [(x, True) for x in results]
+
+
+def _bind(step: JaxprEqn, *operands: Any) -> list:
+    results = step.primitive.bind(*operands, **step.primitive.get_bind_params(step.params))
+    return results if step.primitive.multiple_results else [results]
+
+
+def _spread(x: Any, lanes: int) -> jax.Array:
+    return jnp.broadcast_to(jnp.asarray(x)[..., None], (*jnp.shape(x), lanes))
+
+
+def _is_short(x: jax.Array, axis: int) -> bool:
+    return 0 < x.shape[axis] <= _SHORT_AXIS

@@ -1,0 +1,77 @@
+"""Beliefs as probabilities, which are fast, or as their logarithms, which never underflow.
+
+The rules are written once, on the operations that both have. States are on the last axis.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .weights import Weights
+
+
+class Levels(NamedTuple):
+    levels: jax.Array
+
+    @classmethod
+    def of(cls, probabilities: jax.Array) -> Self:
+        return cls(probabilities)
+
+    @property
+    def logs(self) -> jax.Array:
+        return log(self.levels)
+
+    def updated(self, likelihood: "Levels") -> "Levels":
+        """Bayes' rule."""
+        joint = self.levels * likelihood.levels
+        return Levels(joint * (1 / joint.sum(-1, keepdims=True)))
+
+    def averaged(self, weights: Weights, own: "Levels") -> "Levels":
+        """Each agent's weighted average of her `own` belief and her neighbours' beliefs."""
+        return Levels(weights.own * own.levels + weights.heard(self.levels))
+
+
+class Logs(NamedTuple):
+    logs: jax.Array
+
+    @classmethod
+    def of(cls, probabilities: jax.Array) -> Self:
+        return cls(log(probabilities))
+
+    @property
+    def levels(self) -> jax.Array:
+        return jnp.exp(self.logs)
+
+    def updated(self, likelihood: "Logs") -> "Logs":
+        joint = self.logs + likelihood.logs
+        joint -= lax.stop_gradient(joint).max(-1, keepdims=True)
+        return Logs(joint - jnp.log(jnp.exp(joint).sum(-1, keepdims=True)))
+
+    def averaged(self, weights: Weights, own: "Logs") -> "Logs":
+        # The weights stay out of the logarithms, so a zero one keeps its derivative.
+        weight, _, heard = weights.by_link(self.logs)
+        top = jnp.maximum(
+            jnp.where(weights.own > 0, own.logs, -jnp.inf),
+            weights.max(jnp.where(weight > 0, heard, -jnp.inf)),
+        )
+        top = lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
+        from_others = weights.sum(weight * _bounded_exp(heard - weights.by_link(top)[1]))
+        return Logs(top + log(weights.own * _bounded_exp(own.logs - top) + from_others))
+
+    def pooled(self, weights: Weights) -> "Logs":
+        """Weighted geometric means, in which 0 to the power 0 is 1."""
+        ruled_out = self.logs == -jnp.inf
+        vetoed = lax.stop_gradient(weights @ ruled_out.astype(self.logs.dtype)) > 0
+        return Logs(jnp.where(vetoed, -jnp.inf, weights @ jnp.where(ruled_out, 0, self.logs)))
+
+
+def log(x: jax.Array) -> jax.Array:
+    """The logarithm, with derivative 0 where it is minus infinity."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def _bounded_exp(x: jax.Array) -> jax.Array:
+    """Only a term with no weight can be large, and zero times it must be zero."""
+    return jnp.exp(jnp.minimum(x, 0.5 * jnp.finfo(x.dtype).maxexp))
