@@ -1,6 +1,5 @@
 """`Counts`: how often each action was chosen, in one game or in several."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +10,7 @@ from ..core.errors import InputError
 from ..core.tracing import is_tracer
 from ..estimation.protocol import Data
 from . import design
-from .game import AbstractGame, numbers
+from .game import AbstractGame, listed, numbers
 from .profiles import checked
 
 
@@ -36,7 +35,7 @@ class Counts(Data):
     def __init__(self, games: Any, counts: Any, clusters: Any = None) -> None:
         if any(map(is_tracer, jax.tree.leaves((games, counts)))):
             raise InputError("Counts cannot be built from traced values. Build it outside jit.")
-        counts = _listed("counts", counts)
+        counts = listed("counts", counts)
         if isinstance(games, AbstractGame) or not np.iterable(games):
             if _is_one_row(checked(games), counts):
                 counts = [counts]
@@ -78,26 +77,17 @@ class Counts(Data):
         return f"Counts({sizes}{'' if is_tracer(self.counts) else f', {self.n_obs:,.10g} choices'})"
 
 
-def _listed(name: str, values: Any) -> list:
-    values = values.to_numpy() if hasattr(values, "to_numpy") else values
-    if not isinstance(values, Sequence | np.ndarray | jax.Array) or isinstance(values, str):
-        raise InputError(f"{name} must be a list or an array, not {values!r}.")
-    if not (np.iterable(values) and len(values)):
-        raise InputError(f"{name} must be a list with something in it, not {values!r}.")
-    return list(np.asarray(values) if isinstance(values, jax.Array) else values)
-
-
 def _is_one_row(game: AbstractGame, counts: list) -> bool:
     if not np.iterable(counts[0]):
         return True
-    vectors = not np.iterable(_listed("counts[0]", counts[0])[0])
+    vectors = not np.iterable(listed("counts[0]", counts[0])[0])
     return vectors and (len(counts) == game.n_players or not design.is_symmetric(game))
 
 
 def _row(name: str, game: AbstractGame, given: Any) -> np.ndarray:
-    given = _listed(name, given)
+    given = listed(name, given)
     pooled = not np.iterable(given[0])
-    if pooled and not design.is_symmetric(game) or not pooled and len(given) != game.n_players:
+    if not (design.is_symmetric(game) if pooled else len(given) == game.n_players):
         raise InputError(f"{name} needs a vector of counts for each of {game.n_players} players.")
     row, ends = np.zeros(sum(game.populations)), np.cumsum(game.populations)
     for player, own in enumerate([given] if pooled else given):

@@ -17,7 +17,7 @@ from ..core.tracing import is_tracer
 from ..solvers.certified import certified
 from ..solvers.ode import as_times, integrate
 from . import design
-from .game import AbstractGame, Profile, numbers
+from .game import AbstractGame, Profile, listed, numbers
 from .profiles import Mixtures, checked, for_each_player
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def phase_portrait(
         )
         axes.set(**dict(zip(("xlabel", "ylabel"), titles, strict=True)))
     field = arrows.T.reshape(2, _GRID, _GRID)
-    axes.streamplot(line, line, *field, color="#0072B2", linewidth=0.6, arrowsize=0.8)
+    axes.streamplot(line, line, field[0], field[1], color="#0072B2", linewidth=0.6, arrowsize=0.8)
     axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     return axes
 
@@ -166,11 +166,10 @@ def _paths(game: AbstractGame, start: Profile, times: jax.Array) -> tuple[Profil
     return jax.tree.map(grown, start, growth), jnp.where(valid, residual, jnp.inf)
 
 
-def _mixtures(game: AbstractGame, start: Any) -> Profile:
+def _mixtures(game: AbstractGame, start: Any) -> tuple:
     if start is None:
         return tuple(np.full(count, 1 / count) for count in game.populations)
-    if not np.iterable(start) or not len(start):
-        raise InputError(f"start must be a mixture, or one for each player, not {start!r}.")
+    start = listed("start", start)
     if not np.iterable(start[0]):
         if not (any(map(is_tracer, jax.tree.leaves(game))) or design.is_symmetric(game)):
             raise InputError(

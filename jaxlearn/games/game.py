@@ -3,7 +3,7 @@
 import abc
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
@@ -137,6 +137,15 @@ def numbers(name: str, values: Any) -> jax.Array:
         return jax.device_put(array)
 
 
+def listed(name: str, values: Any) -> list:
+    """The entries of a list, an array or a table, of which there must be some."""
+    values = values.to_numpy() if hasattr(values, "to_numpy") else values
+    values = np.asarray(values) if eqx.is_array(values) and not is_tracer(values) else values
+    if isinstance(values, str | Mapping) or not (np.iterable(values) and (found := list(values))):
+        raise InputError(f"{name} must be a list or an array with some entries, not {values!r}.")
+    return found
+
+
 def names(what: str, given: Any, count: int) -> tuple[str, ...]:
     """Distinct labels as text; by default, the numbers from 0."""
     given = range(count) if given is None else given
@@ -149,10 +158,9 @@ def names(what: str, given: Any, count: int) -> tuple[str, ...]:
 
 
 def _payoff_table(payoffs: Any) -> jax.Array:
-    if not np.iterable(payoffs) or isinstance(payoffs, str) or not len(payoffs):
-        raise InputError(f"payoffs must hold one array for each player, not {payoffs!r}.")
-    if not eqx.is_array(payoffs):
-        arrays = [numbers(f"payoffs[{i}]", own) for i, own in enumerate(payoffs)]
+    if not (eqx.is_array(payoffs) and payoffs.ndim):
+        given = enumerate(listed("payoffs", payoffs))
+        arrays = [numbers(f"payoffs[{i}]", own) for i, own in given]
         for i, own in enumerate(arrays):
             if own.shape != arrays[0].shape:
                 raise InputError(
@@ -187,8 +195,8 @@ class Game(AbstractGame):
         self.payoffs = _payoff_table(payoffs)
         count, *shape = self.payoffs.shape
         self.players = names("players", players, count)
-        actions = [None] * count if actions is None else actions
-        if not np.iterable(actions) or len(actions) != count:
+        actions = [None] * count if actions is None else listed("actions", actions)
+        if len(actions) != count:
             raise InputError(f"actions needs a list of labels for each of {count} players.")
         self.actions = tuple(names(f"actions[{i}]", actions[i], shape[i]) for i in range(count))
         self.title = str(title)

@@ -99,8 +99,8 @@ class AbstractLevels(OneShot):
             mean = jax.tree.map(lambda old, new: (1 - share) * old + share * new, mean, play)
             return (mean, play, share), (play, share)
 
-        start = lowest, lowest, jnp.ones(())
-        (mean, _, _), (plays, shares) = lax.scan(add_level, start, np.arange(1, self.kmax + 1))
+        start: tuple = lowest, lowest, jnp.ones(())
+        (mean, _, _), (plays, shares) = lax.scan(add_level, start, jnp.arange(1, self.kmax + 1))
         left = lax.cumprod(1 - shares, reverse=True)
         weights = jnp.append(1, shares) * jnp.append(left, 1)
         levels = jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), lowest, plays)

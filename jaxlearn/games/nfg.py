@@ -134,7 +134,7 @@ class _Parser:
         return self.whole("an outcome's number")
 
     def rest(self, count: int, what: str, read: Callable[[], T]) -> list[T]:
-        items = []
+        items: list[T] = []
         while self.token and len(items) < count:
             items.append(read())
         if self.token or len(items) < count:
@@ -144,7 +144,7 @@ class _Parser:
 
     def braced(self, what: str, read: Callable[[], T]) -> list[T]:
         self.expect("{", f"{{ to open {what}")
-        items = []
+        items: list[T] = []
         while self.token != "}":
             items.append(read())
         self.take()

@@ -3,7 +3,7 @@
 import abc
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from ..core.tracing import is_tracer
 from ..estimation.protocol import Data, Likelihood
 from ..solvers.certified import certified
 from .counts import Counts
+from .frequencies import Frequencies, predicted
 from .game import AbstractGame, Game, Profile, names
 from .logit import split
 from .panel import Panel
@@ -101,16 +102,27 @@ class OneShot(Likelihood):
     def subject_log_likelihood(self, data: Any) -> jax.Array:
         return self._certified(Tally.of(data))[1]
 
-    def predict(self, data: Any) -> "Prediction":
+    def profiles(self, data: Any) -> list[Profile]:
+        """The mixtures that the likelihood uses: one for each player of each of `data.games`."""
         tally = Tally.of(data)
-        logs, counts = np.asarray(self._certified(tally)[0]), tally.totals()
-        return Prediction(self, tally.source.games, np.exp(logs), counts)
+        shares, games = np.exp(self._certified(tally)[0]), tally.source.games
+        pairs = zip(games, np.split(shares, _starts(games)[1:-1]), strict=True)
+        return [for_each_player(game, split(own, game.populations)) for game, own in pairs]
+
+    def predict(self, data: Any) -> "Prediction | Frequencies":
+        """Actual beside predicted shares; for a panel, period by period."""
+        tally = Tally.of(data)
+        if isinstance(data := tally.source, Counts):
+            return Prediction(self, data.games, np.exp(self._certified(tally)[0]), tally.totals())
+        profiles, by_seat = self.profiles(tally), np.zeros((len(data.seats), data.n_actions))
+        for row, seat in zip(by_seat, data.seats, strict=True):
+            row[: seat.n_actions] = profiles[seat.game][seat.role]
+        return predicted(self, data, by_seat[data.seat_index])
 
     def sample(self, data: Any, seed: int) -> Counts | Panel:
         """New data of the same design. Each fractional total of counts is rounded."""
         random = np.random.default_rng(whole_number("seed", seed, 0))
-        prediction, data = self.predict(data), Tally.of(data).source
-        profiles = prediction.profiles
+        profiles, data = self.profiles(data), Tally.of(data).source
         if isinstance(data, Panel):
             choices = np.zeros(data.choices.shape, int)
             for number, seat in enumerate(data.seats):
@@ -155,19 +167,6 @@ class Prediction(Result):
     games: tuple[AbstractGame, ...]
     predicted: np.ndarray
     counts: np.ndarray
-
-    @property
-    def profiles(self) -> list[Profile]:
-        """For each distinct game, the mixture of each player."""
-        own = split(self.predicted, [sum(game.populations) for game in self.games])
-        pairs = zip(self.games, own, strict=True)
-        return [for_each_player(game, split(x, game.populations)) for game, x in pairs]
-
-    @property
-    def profile(self) -> Profile:
-        if len(self.games) > 1:
-            raise InputError(f"There are {len(self.games)} games. Use profiles[game].")
-        return self.profiles[0]
 
     @property
     def actual(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Logit quantal response equilibrium (McKelvey and Palfrey 1995)."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 REACH = 1000
 """A branch is searched for returns to a smaller lam until lam * stakes is this large."""
 
+_LEAST_REACH = 100  # will do for a branch that is lost beyond it
 _MAX_POINTS = 4096
 _MAX_CROSSINGS = 33
 _FINE_STEP = 0.1
@@ -42,7 +44,7 @@ class QRE(OneShot):
     uniform play at lam = 0. It can turn back, so one lam may lie on it more than once.
 
     The likelihood takes, in each game, whichever of those points fits the data best. So its
-    maximum over lam is the maximum along the whole branch; `predict` gives the points.
+    maximum over lam is the maximum along the whole branch; `profiles` gives the points.
     """
 
     lam: Real = parameter(1, "[0, inf)", "sensitivity to payoffs, per unit of payoff")
@@ -57,8 +59,7 @@ class QRE(OneShot):
     def crossings(self, game: AbstractGame) -> list["Equilibrium"]:
         """Every point of the principal branch with this `lam`, in order along it."""
         _on_the_host("crossings", self, game)
-        reach = max(REACH / _stakes(game), 2 * float(self.lam))
-        curve = _traced_branch(game, reach, continuation.LONGEST_STEP)
+        curve = _whole_branch(game, float(self.lam))
         (*found, real), residual, converged = certified(
             _every_crossing, self, game, curve, what="crossings", advice=_ADVICE
         )
@@ -68,22 +69,23 @@ class QRE(OneShot):
     def branch(self, game: AbstractGame) -> "Branch":
         """The principal branch, from 0 until it first reaches `lam`."""
         _on_the_host("branch", self, game)
-        curve, stakes = _traced_branch(game, float(self.lam), _FINE_STEP), _stakes(game)
+        curve, stakes = _branch(game, float(self.lam), _FINE_STEP), _stakes(game)
+        curve = _usable(curve, game, float(self.lam))
         points = curve.points[: curve.passed.sum()]
         logs = for_each_player(game, split(points[:, :-1], game.populations))
-        singular = (
-            curve.singular_at[curve.kinds == k] / stakes for k in (TURNING_POINT, BIFURCATION)
-        )
         lam = np.append(points[:-1, -1] / stakes, self.lam)
-        return Branch(
-            self, game, tuple(map(np.exp, logs)), logs, lam, *singular, curve.kinds[: len(lam)]
-        )
+        turns, forks = (_singular(curve, kind) / stakes for kind in (TURNING_POINT, BIFURCATION))
+        profile = jax.tree.map(np.exp, logs)
+        return Branch(self, game, profile, logs, lam, turns, forks, curve.kinds[: len(lam)])
 
     def log_mixtures(self, game: AbstractGame, counts: jax.Array, known: Any) -> tuple[Any, Any]:
-        system, whole = LogitSystem.of(game), True
+        system, whole = LogitSystem.of(game), jnp.array(True)
         if known is None:
             curve = system.follow(REACH / system.stakes, _MAX_POINTS)
-            known, whole = curve.points, curve.arrived & (curve.passed.sum() <= _MAX_POINTS)
+            known, whole = (
+                curve.points,
+                (curve.end[-1] >= _LEAST_REACH) & (curve.passed.sum() <= _MAX_POINTS),
+            )
         level = self.lam * system.stakes
         ends, real, found = continuation.crossings(system, known, level, _MAX_CROSSINGS)
         best = jnp.where(real, ends[:, :-1] @ counts, -jnp.inf).argmax()
@@ -97,7 +99,7 @@ class QRE(OneShot):
             branches = []
             for number in range(len(batch.places)):
                 game = jax.tree.map(lambda x, number=number: x[number], batch.games)
-                curve = _traced_branch(game, REACH / _stakes(game), continuation.LONGEST_STEP)
+                curve = _whole_branch(game)
                 branches.append(curve.points[: curve.passed.sum()].copy())
             room = 64 * -(-max(map(len, branches)) // 64)  # so that other games compile nothing
             padded = [np.pad(x, [(0, room - len(x)), (0, 0)], "edge") for x in branches]
@@ -112,7 +114,7 @@ class QRE(OneShot):
                 stakes = _stakes(jax.tree.map(lambda x, number=number: x[number], batch.games))
                 curves.append((points[:, -1] / stakes, points[:, :-1] @ totals[places]))
         grid = np.unique(np.concatenate([lam for lam, _ in curves]))
-        heights = sum(_envelope(grid, *curve) for curve in curves)
+        heights = functools.reduce(np.add, (_envelope(grid, *curve) for curve in curves))
         return [{"lam": lam} for lam in grid[peaks(heights)]] if "lam" in free else ()
 
 
@@ -154,9 +156,8 @@ class Equilibrium(Outcome):
             )
         if not count:
             return np.zeros(0)
-        lam, stakes = float(self.model.lam), _stakes(self.game)
-        curve = _branch(self.game, max(REACH / stakes, 2 * lam), continuation.LONGEST_STEP)
-        return np.asarray(curve.singular_at)[np.asarray(curve.kinds) == kind][: int(count)] / stakes
+        curve = _whole_branch(self.game, float(self.model.lam))
+        return _singular(curve, kind)[: int(count)] / _stakes(self.game)
 
 
 class Branch(Mixtures):
@@ -166,7 +167,8 @@ class Branch(Mixtures):
     lam: np.ndarray
     turning_points: np.ndarray
     bifurcations: np.ndarray
-    _kinds: np.ndarray
+    kinds: Any
+    """For each point: 1 just past a turning point, 2 just past a bifurcation, and otherwise 0."""
 
     def variables(self) -> dict[str, Variable]:
         return {
@@ -196,8 +198,8 @@ class Branch(Mixtures):
         for axes in first.figure.axes if ax is None else [ax]:
             own = [x.get_ydata() for x in axes.lines if np.array_equal(x.get_xdata(), self.lam)]
             for kind, marker in ((TURNING_POINT, "o"), (BIFURCATION, "x")):
-                at = self._kinds == kind
-                axes.plot(self.lam[at], np.transpose(own)[at], f"k{marker}", fillstyle="none")
+                at = self.kinds == kind
+                axes.plot(self.lam[at], np.array(own).T[at], f"k{marker}", fillstyle="none")
         return first
 
 
@@ -236,17 +238,24 @@ def _branch(game: AbstractGame, lam: float, longest: float) -> continuation.Curv
     return LogitSystem.of(game).follow(lam, _MAX_POINTS, longest)
 
 
-def _traced_branch(game: AbstractGame, lam: float, longest: float) -> continuation.Curve:
-    curve = jax.device_get(_branch(game, lam, longest))
-    if not curve.arrived:
+def _whole_branch(game: AbstractGame, lam: float = 0) -> continuation.Curve:
+    stakes = _stakes(game)
+    curve = _branch(game, max(REACH / stakes, 2 * lam), continuation.LONGEST_STEP)
+    return _usable(curve, game, max(_LEAST_REACH / stakes, lam))
+
+
+def _usable(curve: continuation.Curve, game: AbstractGame, lam: float) -> continuation.Curve:
+    """The curve in NumPy, if all of it was kept and it got as far as `lam`."""
+    curve = jax.device_get(curve)
+    if not curve.arrived and (lost := curve.end[-1] / _stakes(game)) < lam:
         raise ConvergenceError(
-            f"The principal branch of {game!r} was lost at lam = {curve.end[-1] / _stakes(game):g}, "
-            "where it is too near to being singular. Payoffs with exact ties can cause this."
+            f"The principal branch of {game!r} was lost at lam = {lost:g}, where rounding error "
+            "swamps it. Exact ties among the payoffs can cause this."
         )
     if curve.passed.sum() > _MAX_POINTS:
         raise ConvergenceError(
-            f"The principal branch of {game!r} takes {curve.passed.sum():,} points to reach lam = "
-            f"{lam:g}, and only {_MAX_POINTS:,} can be kept. QRE.solve keeps none."
+            f"The principal branch of {game!r} has {curve.passed.sum():,} points, and only "
+            f"{_MAX_POINTS:,} can be kept. QRE.solve keeps none."
         )
     return curve
 
@@ -277,6 +286,10 @@ def _envelope(grid: np.ndarray, lam: np.ndarray, heights: np.ndarray) -> np.ndar
         order = first + np.argsort(lam[first : last + 1])
         best = np.maximum(best, np.interp(grid, lam[order], heights[order], -np.inf, -np.inf))
     return best
+
+
+def _singular(curve: continuation.Curve, kind: int) -> np.ndarray:
+    return np.asarray(curve.singular_at)[np.asarray(curve.kinds) == kind]
 
 
 def _describe(turning_points: np.ndarray, bifurcations: np.ndarray) -> str:

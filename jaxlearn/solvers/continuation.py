@@ -25,11 +25,12 @@ _SHORTEST_STEP = 1e-13
 _BEND = 0.2  # the turn of the tangent that a step aims for, in radians; twice this is refused
 _PROBES = 3
 _ALIKE = 0.8  # the least cosine between the probes at the two ends of a step
-_NEARLY_SINGULAR = 1e-6
+_NEARLY_SINGULAR = 1e-6  # like the next, about the Jacobian's least singular value
+_SWAMPED = 1e-12  # by rounding error; a curve that stays like this is given up
 _MAX_NEWTON = 8
 _ROUNDING = 4e-16
-_NOISIEST = 1e-5  # a curve that rounding alone can move by more than this is lost
-_MAX_ELIMINATED = 30  # LAPACK is faster for more unknowns
+_NOISIEST = 1e-5  # the largest last step of Newton's method
+_MAX_ELIMINATED = 32  # LAPACK is faster for more unknowns
 
 
 class Curve(NamedTuple):
@@ -196,7 +197,7 @@ def _step(
     grown = jnp.where(nearing, jnp.minimum(grown, _toward(taken * after / (before - after))), grown)
     closer = jnp.minimum(_toward(taken * jnp.maximum(share, 0.02)), 0.7 * taken)
     shrunk = jnp.where(smooth & (forks | turns) & ~short, closer, taken / 2)
-    lost = accepted & ~short & (_ROUNDING > _NOISIEST * after) & (after > 0.1 * before)
+    lost = accepted & ~short & (after < _SWAMPED) & (after > 0.1 * before)
     length = jnp.where(lost, 0, jnp.where(accepted, grown, shrunk))
     return new, accepted & ~lost, length, kind, old.y[-1] + rise
 
@@ -266,7 +267,8 @@ def _solve(matrix: jax.Array, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
             lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False
         )
         column = pick(table, k, 1)
-        best = jnp.where(rows >= k, abs(column), -1).argmax()
+        # An argmax, but vectorised: the row's number rides in the last five bits of its entry.
+        best = jnp.where(rows >= k, abs(column).view(jnp.int64) & ~31 | rows, 0).max() & 31
         pivot = jnp.where(pick(column, best) == 0, _ROUNDING, pick(column, best))
         row = pick(table, best) / pivot
         swapped = jnp.where((rows == best)[:, None], pick(table, k), table)
