@@ -24,6 +24,12 @@ def choices(given: Any) -> np.ndarray:
     return values
 
 
+def check_choices(choices: np.ndarray, counts: np.ndarray) -> None:
+    _refuse(
+        choices >= counts, "choices{at} is {0}, but there are only {1} actions.", choices, counts
+    )
+
+
 def games(game: Any, index: Any, seen: np.ndarray) -> tuple[tuple[AbstractGame, ...], np.ndarray]:
     listed = tuple(game) if isinstance(game, list | tuple) else () if game is None else (game,)
     if not all(isinstance(x, AbstractGame) for x in listed):
@@ -158,9 +164,7 @@ def payoffs(
         forgone, counts = _given_payoffs(given, seen, counts if games else None)
     elif not games or others is None:
         raise InputError("Give forgone, or else game together with groups or others.")
-    _refuse(
-        choices >= counts, "choices{at} is {0}, but there are only {1} actions.", choices, counts
-    )
+    check_choices(choices, counts)
     if games and others is not None:
         implied, category = np.zeros((*seen.shape, width)), np.zeros(seen.shape, int)
         for number, game in enumerate(games):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..core.errors import whole_number
+from ..core.errors import InputError, whole_number
 from ..core.model import with_fields
 from ..estimation.protocol import Data
 from . import design
@@ -215,11 +215,17 @@ class Panel(Data):
         return [with_fields(self, span=ends[i : i + 2]) for i in range(count)]
 
     def first_periods(self, periods: int) -> Self:
-        return self.only(np.arange(self.n_periods)[None] < whole_number("periods", periods))
+        early = np.arange(self.n_periods) < whole_number("periods", periods)
+        return self.only(self.observed & early)
 
     def only(self, kept: Any) -> Self:
         """A copy with only the `kept` subjects, or cells `[subject, period]`, not missing."""
-        kept = np.asarray(kept, bool)
+        kept = np.asarray(kept)
+        if kept.dtype != bool or kept.shape not in (self.choices.shape, (self.n_subjects,)):
+            raise InputError(
+                f"kept must be True or False for each subject, or have shape {self.choices.shape}; "
+                f"not {kept.dtype} of shape {kept.shape}."
+            )
         choices = np.where(kept if kept.ndim == 2 else kept[:, None], self.choices, MISSING)
         return with_fields(self, rounds=self.rounds._replace(choice=_by_period(choices)))
 
@@ -229,7 +235,12 @@ class Panel(Data):
         Payoffs follow the new choices where the game and the partners are known. Otherwise the
         others' play, and so `forgone`, stays as it was.
         """
+        if np.shape(choices) != self.choices.shape:
+            raise InputError(
+                f"choices must have shape {self.choices.shape}, not {np.shape(choices)}."
+            )
         choices = design.choices(np.where(self.observed, choices, MISSING))
+        design.check_choices(choices, np.take(self.seats, self.seat_index, 0)[..., -1])
         return with_fields(self, rounds=_by_period(self.outcomes(choices, slice(None))))
 
     def outcomes(self, choices: np.ndarray, columns: slice) -> Round:

@@ -26,6 +26,8 @@ from .rule import Knowledge, LearningRule, choice_logits, places_in
 from .sophistication import Seating, SophisticatedEWA
 from .teaching import StrategicTeaching
 
+_MAX_COMPARED = 64
+
 
 class _Cohort(NamedTuple):
     """The players who follow one rule."""
@@ -183,9 +185,11 @@ class Play(Process):
         if lots is None:
             table = choices.reshape(-1, n)
         else:
-            by_role = lots.reshape(-1, n).argsort(0) * n + np.arange(n)
-            seated = lots.argsort() if self.matching == "pooled" else by_role.ravel()
-            table, places = choices[seated].reshape(-1, n), seated.argsort()
+            pooled, roles = self.matching == "pooled", np.arange(n)
+            places = _ranks(lots) if pooled else (_ranks(lots.reshape(-1, n)) * n + roles).ravel()
+            table = (
+                jnp.zeros_like(choices).at[places].set(choices, unique_indices=True).reshape(-1, n)
+            )
         seen = Round(
             table, self.game.forgone(table), table[:, _others(n)], self.game.category(table)
         )
@@ -237,6 +241,14 @@ class Play(Process):
 
     def _group_output(self) -> dict[str, str]:
         return {} if self.matching == "fixed" else {"group": "group"}
+
+
+def _ranks(lots: jax.Array) -> jax.Array:
+    """Ranks along the first axis. Comparing every pair beats XLA's sort on a laboratory's scale."""
+    if len(lots) > _MAX_COMPARED:
+        return lots.argsort(0).argsort(0)
+    earlier = np.tri(len(lots), k=-1, dtype=bool).reshape(len(lots), -1, *[1] * (lots.ndim - 1))
+    return jnp.where(earlier, lots <= lots[:, None], lots < lots[:, None]).sum(1)
 
 
 def _others(n: int) -> np.ndarray:

@@ -114,10 +114,13 @@ class Categorical(Discrete):
         return jnp.where(chosen, logits, 0).sum(-1) - jnp.log(jnp.exp(logits).sum(-1))
 
     def is_valid(self) -> jax.Array:
-        return jnp.isfinite(self.logits.max(-1))
+        return jnp.isfinite(self._top())
 
     def outcomes(self) -> int:
         return self.logits.shape[-1]
 
     def _below_top(self) -> jax.Array:
-        return self.logits - jax.lax.stop_gradient(self.logits).max(-1, keepdims=True)
+        return self.logits - self._top()[..., None]
+
+    def _top(self) -> jax.Array:
+        return jax.lax.stop_gradient(self.logits).max(-1)
