@@ -55,7 +55,7 @@ class Counts(Data):
         self.games = tuple(game for _, game in distinct.values())
         if clusters is not None and np.shape(clusters) != (len(rows),):
             raise InputError(f"clusters needs one label for each of {len(rows)} rows of counts.")
-        codes = design.clusters(clusters, None, len(rows))
+        codes = design.clusters(clusters, len(rows))
         self.n_clusters = int(codes.max()) + 1
         with jax.ensure_compile_time_eval():
             arrays = jax.device_put((np.array(index), table, codes))
