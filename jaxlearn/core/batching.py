@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
+from .sharing import stored
 from .unroll import ELEMENTWISE
 
-_SHORT_AXIS = 16
+_SLICES = 16
 _FOLDS = {"reduce_sum": lax.add, "reduce_max": lax.max, "reduce_min": lax.min}
 
 
@@ -72,14 +73,12 @@ def _batch(step: JaxprEqn, operands: list, lanes: int) -> list:
     elif name == "broadcast_in_dim":
         axes = (*settings["broadcast_dimensions"], len(shape) - 1)
         results = [lax.broadcast_in_dim(first, shape, axes)]
-    elif name == "reshape" and settings["dimensions"] is None:
+    elif name == "squeeze" or (name == "reshape" and settings["dimensions"] is None):
         results = [first.reshape(shape)]
     elif name == "concatenate":
         results = [lax.concatenate(list(spread), settings["dimension"])]
-    elif name in _FOLDS and len(settings["axes"]) == 1 and _is_short(first, *settings["axes"]):
-        (axis,) = settings["axes"]  # as plain arithmetic, which joins the loops around it
-        terms = (lax.index_in_dim(first, i, axis, False) for i in range(first.shape[axis]))
-        results = [functools.reduce(_FOLDS[name], terms)]
+    elif name in _FOLDS and len(settings["axes"]) == 1 and first.size:
+        results = [_fold(step, first, *settings["axes"])]
     else:
         in_axes = tuple(-1 if many else None for _, many in operands)
         results = jax.vmap(functools.partial(_bind, step), in_axes, -1)(*(x for x, _ in operands))
@@ -95,5 +94,13 @@ def _spread(x: Any, lanes: int) -> jax.Array:
     return jnp.broadcast_to(jnp.asarray(x)[..., None], (*jnp.shape(x), lanes))
 
 
-def _is_short(x: jax.Array, axis: int) -> bool:
-    return 0 < x.shape[axis] <= _SHORT_AXIS
+def _fold(step: JaxprEqn, x: jax.Array, axis: int) -> jax.Array:
+    """A reduction as arithmetic on a few slices, which joins the loops around it."""
+    combine, length = _FOLDS[step.primitive.name], x.shape[axis]
+    size, left = divmod(length, min(length, _SLICES))
+    slices = (lax.slice_in_dim(x, at, at + size, axis=axis) for at in range(left, length, size))
+    folded = stored(functools.reduce(combine, slices)) if size > 1 else functools.reduce(combine, slices)
+    if size == 1 and not left:
+        return folded.squeeze(axis)
+    (total,) = _bind(step, folded)
+    return combine(total, _fold(step, lax.slice_in_dim(x, 0, left, axis=axis), axis)) if left else total

@@ -20,6 +20,8 @@ from .sharing import stored
 from .tracing import is_tracer
 
 _PIECE = 16
+_VECTOR = 8
+_UNROLLED_OPERATIONS = 400
 _FEW_ENTRIES = 256  # below this, compiling the groups takes longer than they save
 
 
@@ -140,9 +142,11 @@ def _sum_flat(groups: _Groups, flat: jax.Array) -> jax.Array:
     def piece(columns: list, values: list) -> jax.Array:
         terms = [take(flat, column) for column in columns]
         if len(values) == 1:
-            return values[0][:, None] * functools.reduce(operator.add, terms)
-        weighted = (value[:, None] * term for value, term in zip(values, terms, strict=True))
-        return functools.reduce(operator.add, weighted)
+            total = values[0][:, None] * functools.reduce(operator.add, terms)
+        else:
+            weighted = (value[:, None] * term for value, term in zip(values, terms, strict=True))
+            total = functools.reduce(operator.add, weighted)
+        return _vectorised(total, 2 * len(columns) + len(values), groups.places[0] >= 0)
 
     sums, first = jnp.zeros_like(flat), 0
     for columns, values in zip(groups.columns, groups.values, strict=True):
@@ -153,3 +157,14 @@ def _sum_flat(groups: _Groups, flat: jax.Array) -> jax.Array:
             full = stored(piece(columns, values))
             sums = sums.at[groups.owners].add(full, mode="promise_in_bounds")
     return sums
+
+
+def _vectorised(rows: jax.Array, operations: int, true: jax.Array) -> jax.Array:
+    """`rows`, multiplied by 1 until the loop along a row is too long for LLVM to unroll.
+
+    An unrolled loop stays scalar, and takes nearly twice as long.
+    """
+    if rows.shape[1] % _VECTOR == 0:
+        for _ in range(_UNROLLED_OPERATIONS // rows.shape[1] - operations):
+            rows *= true.astype(rows.dtype)
+    return rows

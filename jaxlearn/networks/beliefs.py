@@ -48,7 +48,7 @@ class Beliefs(Result):
 
     def variables(self) -> dict[str, Variable]:
         each = ("period", "state") if self._is_central() else ("period", "agent", "state")
-        axes = {"beliefs": each, "log_beliefs": each, "signals": ("period", "agent")}
+        axes: dict = {"beliefs": each, "log_beliefs": each, "signals": ("period", "agent")}
         axes |= dict.fromkeys(self.model.labels, ("period",))
         return {name: Variable(along, getattr(self, name)) for name, along in axes.items()}
 
@@ -108,15 +108,15 @@ class Beliefs(Result):
             for source, listener in ties:
                 ax.annotate("", listener, source, arrowprops=arrow, zorder=1)
             for name, place in zip(model.agents, places, strict=True):
-                where = {"xytext": (8, 8), "textcoords": "offset points"}
+                where: dict = {"xytext": (8, 8), "textcoords": "offset points"}
                 ax.annotate(plotting.label(str(name)), place, fontsize=9, **where)
         else:
             ax.add_collection(
                 collections.LineCollection(ties, color="0.7", linewidth=0.3, zorder=1)
             )
         belief = np.broadcast_to(self._belief_in(state)[period], len(places))
-        size = np.clip(6000 / len(places), 2, 180)
-        dots = ax.scatter(*places.T, size, belief, vmin=0, vmax=1, linewidths=0, zorder=2)
+        (x, y), size = places.T, np.clip(6000 / len(places), 2, 180)
+        dots = ax.scatter(x, y, size, belief, vmin=0, vmax=1, linewidths=0, zorder=2)
         subject = "the truth" if state == model.truth else f"state {state}"
         ax.figure.colorbar(dots, ax=ax, shrink=0.8, label=f"Belief in {subject}, period {period}")
         ax.set_aspect("equal", "datalim")

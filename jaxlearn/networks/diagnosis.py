@@ -72,7 +72,7 @@ class Diagnosis(Result):
         return "Theorem 4 does not promise that everyone learns the truth."
 
     def tables(self) -> list[Table]:
-        followers = [self.model.agents[i] for i in np.flatnonzero(self.self_reliance == 0)]
+        followers = [self.model.agents[i] for i in np.flatnonzero(self.self_reliance == 0).tolist()]
         faults = (
             f"{self.group.max() + 1:,} groups; {self.in_learning_group.sum():,} of "
             f"{len(self.group):,} agents are in one that learns by itself",

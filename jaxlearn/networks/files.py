@@ -88,7 +88,7 @@ def read_adjacency(source: Any, *, normalise: bool = False, self_weight: Any = N
         cells.attrs["source"] = source
         matrix = values = np.stack([tabular.numbers(cells, name) for name in cells.columns], 1)
     ties = np.isin(values, (0, 1)).all() and (values.sum(1) != 1).any()
-    return _network(matrix, labels, normalise or ties, self_weight)
+    return _network(matrix, labels, normalise or bool(ties), self_weight)
 
 
 def _network(matrix: Any, labels: Any, normalise: bool, self_weight: Any) -> Network:
@@ -108,9 +108,9 @@ def _edge_table(source: Any, columns: Any, header: bool | None) -> "pandas.DataF
 
     if columns is not None and (isinstance(columns, str) or len(columns) not in (2, 3)):
         raise InputError(f"columns names the two agents and any weight, so not {columns!r}.")
-    by_name = columns is not None and all(isinstance(name, str) for name in columns)
-    if header or by_name or isinstance(source, pandas.DataFrame):
-        table = tabular.read_table(source, columns if by_name else ())
+    names = [name for name in columns or () if isinstance(name, str)]
+    if header or names or isinstance(source, pandas.DataFrame):
+        table = tabular.read_table(source, names)
     else:
         table = tabular.read_table(source, header=False)
         if header is None and _starts_with_names(table):

@@ -142,8 +142,9 @@ class NetworkLearning(Process):
         central = isinstance(self.rule, Bayes)
         if central and self.joint is not None:
             return Logs.of(self.joint[:, *signals])
-        table = self.own_likelihoods()
-        (table,) = arithmetic.of(jnp.where(table == 0, 1, table))  # padding is never seen
+        (table,) = arithmetic.of(self.own_likelihoods())
+        if arithmetic is Logs:
+            table = jnp.where(table == -jnp.inf, 0, table)  # padding is never seen
         own = laws.of_own_signal(table, signals)
         return arithmetic(own.sum(0) if central else own)
 
@@ -255,10 +256,11 @@ class NetworkLearning(Process):
         """Only what is traced; `__check_init__` names the fault in the rest."""
         dense = self.influence if eqx.is_array(self.influence) else None
         joint = None if self.joint is None else self.joint.reshape(self.states, -1)
-        arrays = {"influence": dense, "likelihoods": self.likelihoods, "priors": self.priors}
+        arrays: dict[str, Any] = {"influence": dense, "joint": joint}
+        arrays |= {"likelihoods": self.likelihoods, "priors": self.priors}
         conditions = {
             f"the rows of {name} to be probabilities": (x >= 0).all() & sums_to_one(totals(x)).all()
-            for name, x in (arrays | {"joint": joint}).items()
+            for name, x in arrays.items()
             if is_tracer(x)
         }
         if isinstance(self.influence, Weights) and is_tracer(self.influence.own):
@@ -303,7 +305,7 @@ def _check_shapes(model: NetworkLearning) -> None:
             "rule must be networks.Linear(), LogLinear(), DeGroot() or Bayes(), "
             f"not {model.rule!r}."
         )
-    if isinstance(model.rule, Bayes) and np.shape(model.rule.prior) not in ((), (states,)):
+    if (prior := getattr(model.rule, "prior", None)) is not None and len(prior) != states:
         raise InputError(f"The prior of Bayes needs an entry for each of the {states} states.")
     if model.joint is not None and model.joint.shape != (states, *[outcomes] * agents):
         raise InputError(
@@ -322,7 +324,7 @@ def _require_a_possible_state(model: NetworkLearning, periods: int) -> None:
     matrix = as_graph(model.influence).to_scipy()
     for period in range(periods):
         ruled_out, before = matrix @ ruled_out > 0, ruled_out
-        for agent in np.flatnonzero(ruled_out.all(1)):
+        for agent in np.flatnonzero(ruled_out.all(1)).tolist():
             raise InputError(
                 f"In period {period} the log-linear rule leaves agent {model.agents[agent]!r} no "
                 "possible state, since each has a zero prior among those she hears from. Make the "

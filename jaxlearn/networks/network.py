@@ -60,7 +60,7 @@ class Graph(Model):
         for stranger in (label for label in chosen if label not in place):
             raise InputError(f"The network has no agent with the label {stranger!r}.")
         rows = np.array([place[label] for label in chosen], int)
-        return _network(_stochastic(self.to_scipy()[rows][:, rows]), chosen)
+        return Network(_stochastic(self.to_scipy()[rows][:, rows]), agents=chosen)
 
     def largest_group(self) -> "Network":
         """The largest set of agents who all hear from each other, directly or not."""
@@ -68,7 +68,7 @@ class Graph(Model):
 
         _, group = connected_components(self.to_scipy(), connection="strong")
         members = np.flatnonzero(group == np.bincount(group).argmax())
-        return self.among(self.agents[i] for i in members)
+        return self.among(self.agents[i] for i in members.tolist())
 
 
 class Network(Graph):
@@ -112,9 +112,9 @@ class Network(Graph):
         return self.weights
 
     def _totals(self) -> Any:
-        count = jnp.bincount if is_tracer(self.weights) else np.bincount
-        size = {"length" if is_tracer(self.weights) else "minlength": self.links.agents}
-        return count(self.links.listeners, self.weights, **size)
+        if is_tracer(self.weights):
+            return jnp.bincount(self.links.listeners, self.weights, length=self.links.agents)
+        return np.bincount(self.links.listeners, self.weights, self.links.agents)
 
 
 def normalise(ties: Any, self_weight: Any = None, *, agents: Any = None) -> Network:
@@ -125,7 +125,7 @@ def normalise(ties: Any, self_weight: Any = None, *, agents: Any = None) -> Netw
     her neighbours. An agent with no ties always keeps everything.
     """
     matrix, labels, _ = _matrix(ties, agents)
-    return _network(_normalised(matrix, labels, self_weight), labels)
+    return Network(_normalised(matrix, labels, self_weight), agents=labels)
 
 
 def as_influence(source: Any) -> Any:
@@ -159,10 +159,6 @@ def as_graph(source: Any) -> Graph:
 def check_dense(matrix: np.ndarray) -> None:
     starts = np.arange(len(matrix) + 1) * len(matrix)
     require_weights(matrix.ravel(), starts, matrix.sum(1), range(len(matrix)))
-
-
-def _network(matrix: Any, labels: Sequence[Hashable]) -> Network:
-    return Network(matrix, agents=labels)
 
 
 def _matrix(source: Any, agents: Any) -> tuple[Any, Sequence[Hashable], bool]:

@@ -203,7 +203,8 @@ def _along(process: _NearTheTruth, signals: jax.Array) -> jax.Array:
 
 def _ratios(model: NetworkLearning, signals: jax.Array) -> jax.Array:
     (likelihood,) = model.likelihood_of(signals, Levels)
-    return likelihood / likelihood[:, model.truth, None]
+    true = likelihood[:, model.truth, None]
+    return jnp.where(true == 0, 1, likelihood) / jnp.where(true == 0, 1, true)  # padding
 
 
 @partial(jax.jit, static_argnums=2)

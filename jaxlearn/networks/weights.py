@@ -96,11 +96,12 @@ def _dense(matrix: Any, xp: Any) -> Weights:
 
 def _sparse(graph: Graph) -> Weights:
     links, weights = graph.links, graph.link_weights()
+    own: Any
     listeners = links.listeners[links.loops]
     if is_tracer(weights):
         own = jnp.zeros(links.agents).at[listeners].set(weights[links.loops])
     else:
-        weights = np.asarray(weights)
+        weights = jax.device_get(weights)
         own = np.bincount(listeners, weights[links.loops], links.agents).astype(float)
     return _Sparse(jax.device_put(own[:, None]), links.pattern.matrix(weights[links.others]))
 
