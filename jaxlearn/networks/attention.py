@@ -43,7 +43,7 @@ class Adjustable(Graph):
 
 
 def adjustable(influence: Any, floor: float = 0.05) -> Adjustable:
-    """These links, for `jl.optimize(..., free="influence.attention")`. No other link can appear.
+    """These links, with weights that `jl.optimize` can move. No other link can appear.
 
     The search starts from the given weights, raised where they are under the `floor`. Without one,
     the fastest learning usually needs some links to vanish, which can make the network reducible.

@@ -47,10 +47,8 @@ class Beliefs(Result):
         return jnp.ptp(self._belief_in(self.model.truth), -1)
 
     def variables(self) -> dict[str, Variable]:
-        each = ("period", "state") if self._is_central() else ("period", "agent", "state")
-        axes: dict = {"beliefs": each, "log_beliefs": each, "signals": ("period", "agent")}
-        axes |= dict.fromkeys(self.model.labels, ("period",))
-        return {name: Variable(along, getattr(self, name)) for name, along in axes.items()}
+        axes = {**self.model.axes, **dict.fromkeys(self.model.labels, ())}
+        return {name: Variable(("period", *x), getattr(self, name)) for name, x in axes.items()}
 
     def coordinates(self) -> dict[str, Any]:
         return {
@@ -87,8 +85,8 @@ class Beliefs(Result):
     ) -> "Axes":
         """Draw the network, with each agent coloured by her belief in `state`, or in the truth.
 
-        `positions` gives each agent's (x, y), in order or by label. Without it, NetworkX lays out
-        at most 2,000 agents.
+        Arrows run from a source to her listener. `positions` gives each agent's (x, y), in order
+        or by label; without it, NetworkX lays out at most 2,000 agents.
         """
         from matplotlib import collections, pyplot
 

@@ -1,6 +1,6 @@
 """A society that learns which of several states is true, from signals and from its neighbours."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,8 +18,9 @@ from ..simulation.distributions import Distribution
 from ..simulation.process import Process
 from . import signals as laws
 from .arithmetic import Levels, Logs
+from .attention import Adjustable, adjustable
 from .checks import TOLERANCE, require_probabilities, sums_to_one, totals
-from .network import TWO_AGENTS, Graph, as_graph, as_influence
+from .network import TWO_AGENTS, Graph, Network, as_graph, as_influence
 from .rules import Bayes, Linear, LogLinear, Rule
 from .weights import Weights, weights_of
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from .rates import Rates
 
 _TWO_AGENTS_SIGNALS = (((0.8, 0.2), (0.3, 0.7)), ((0.6, 0.4), (0.5, 0.5)))
+_WEIGHTS = ("influence", "influence.weights")
 _RECORDED_AGENTS = 1000
 _LEAST_PLAIN_PRIOR = 1e-15
 
@@ -69,11 +71,6 @@ class NetworkLearning(Process):
         "mean_belief": "Average belief in the truth",
         "disagreement": "Range of beliefs in the truth",
     }
-    axes: ClassVar = {
-        "beliefs": ("agent", "state"),
-        "log_beliefs": ("agent", "state"),
-        "signals": ("agent",),
-    }
 
     def __init__(
         self,
@@ -107,6 +104,11 @@ class NetworkLearning(Process):
     @property
     def states(self) -> int:
         return self.likelihoods.shape[-2]
+
+    @property
+    def axes(self) -> Mapping[str, tuple[str, ...]]:  # type: ignore[override]
+        each = ("state",) if isinstance(self.rule, Bayes) else ("agent", "state")
+        return {"beliefs": each, "log_beliefs": each, "signals": ("agent",)}
 
     # One path
 
@@ -227,6 +229,24 @@ class NetworkLearning(Process):
         if any(map(is_tracer, jax.tree.leaves(self.influence))):
             weights = nan_unless(in_domain(self), weights)
         return with_fields(self, influence=weights)
+
+    def stand_in(self, free: Sequence[str]) -> tuple[Self, list[str], Callable] | None:
+        """A search over the weights moves `attention`, so rows sum to 1 and no link appears."""
+        names = ["influence.attention" if name in _WEIGHTS else name for name in free]
+        if names == list(free):
+            return None
+
+        def restore(model: Self) -> Self:
+            graph = model.influence
+            if isinstance(self.influence, Adjustable):
+                return model
+            if isinstance(self.influence, Graph):
+                return model.replace(influence=Network(graph.link_weights(), graph.links))
+            matrix = jnp.zeros_like(self.influence).at[graph.links[:2]].set(graph.link_weights())
+            return model.replace(influence=matrix)
+
+        ready = isinstance(self.influence, Adjustable)
+        return self if ready else self.replace(influence=adjustable(self.influence)), names, restore
 
     def default_record(self) -> Sequence[str] | None:
         return None if len(self.agents) <= _RECORDED_AGENTS else list(self.labels)
