@@ -63,7 +63,7 @@ def require_weights(
         raise InputError(
             f"{row(first)} sums to {sums[first]:.10g}, not 1"
             f"{f' ({count:,} rows are off)' * (count > 1)}. "
-            "networks.normalise(influence) divides each row by its sum."
+            "networks.normalise(influence) rescales each row to sum to 1."
         )
 
 

@@ -12,9 +12,7 @@ from .network import normalise as normalised
 if TYPE_CHECKING:
     import pandas
 
-_END_NAMES = frozenset(
-    "from to source target src dst ego alter listener sender receiver i j u v node id agent".split()
-)
+_USUAL_NAMES = (("from", "to"), ("source", "target"), ("src", "dst"), ("ego", "alter"))
 
 
 def read_edges(
@@ -32,8 +30,9 @@ def read_edges(
     A tie runs both ways and counts once however often it is listed; if `directed`, the first agent
     listens to the second. Without weights, all ties and each agent herself count equally. Weights
     must sum to 1 for each agent, unless `normalise` or `self_weight` is given; see `normalise`.
-    `columns` names the two or three columns to use. `header` says whether the first row holds
-    names, where that is not plain. `agents` adds those who have no ties.
+    `columns` names the two or three columns to use; usual names, such as source, target and
+    weight, are found in any order. `header` says whether the first row holds names, where that is
+    not plain. `agents` adds those who have no ties.
     """
     import pandas
     from scipy.sparse import csr_array
@@ -117,7 +116,7 @@ def _edge_table(source: Any, columns: Any, header: bool | None) -> "pandas.DataF
             table = tabular.read_table(source, table.iloc[0].dropna())
         elif columns is None:
             table = table.rename(columns={2: "the weight"})
-    if columns is not None:
+    if (columns := columns or _usual_columns(table.columns)) is not None:
         chosen = pandas.concat([tabular.column(table, name) for name in columns], axis=1)
         chosen.attrs = table.attrs
         table = chosen
@@ -127,33 +126,46 @@ def _edge_table(source: Any, columns: Any, header: bool | None) -> "pandas.DataF
             f"rows of {table.shape[1]} columns. Choose among them with columns=, or for a square "
             "table use read_adjacency."
         )
+    if "weight" in map(tabular.fold, table.columns[:2]):
+        raise InputError("An edge list has two agents before any weight. Name them with columns=.")
     return table
 
 
+def _usual_columns(names: Iterable) -> list[str] | None:
+    """The columns of the two agents and any weight, if they have the usual names."""
+    from ..core import tabular
+
+    folded = list(map(tabular.fold, names))
+    for pair in _USUAL_NAMES:
+        if set(pair) <= set(folded):
+            others = [name for name in folded if name not in pair]
+            return [*pair, *(["weight"] if "weight" in others else others)]
+    return None
+
+
 def _starts_with_names(table: "pandas.DataFrame") -> bool:
-    """Words above numbers are names. Among words, only the usual names of columns are."""
+    """Words above numbers are names, and so are the usual ones. Agents tend to appear again."""
     import pandas
 
     from ..core import tabular
 
     def is_number(cells: "pandas.Series") -> np.ndarray:
-        return (
-            pandas.to_numeric(cells.astype(str).str.replace(",", "."), "coerce").notna().to_numpy()
-        )
+        text = cells.astype(str).str.replace(",", ".")
+        return pandas.to_numeric(text, "coerce").notna().to_numpy()
 
-    top = table.head(200)
-    if len(top) < 2 or is_number(top.iloc[0, :2]).any():
-        return False
-    if any(is_number(x[1:]).all() and not is_number(x[:1]).any() for _, x in top.items()):
+    top, first = table.head(200), table.iloc[0]
+    if _usual_columns(first):
         return True
-    words = [tabular.fold(cell).rstrip("_ 12") for cell in top.iloc[0, :2]]
-    usual = _END_NAMES.issuperset(words)
-    if usual and table.iloc[1:, :2].isin(list(top.iloc[0, :2])).any(axis=None):
+    if len(top) < 2 or is_number(first).any():
+        return False
+    if any(is_number(cells.iloc[1:]).all() for _, cells in top.items()):
+        return True
+    if not table.iloc[1:].isin(list(first)).any(axis=None):
         raise InputError(
-            f"{tabular.place(table, 0).capitalize()} could name the columns or two agents. "
+            f"In {tabular.place(table, 0)}, the words could name the columns or two agents. "
             "Pass header=True or header=False."
         )
-    return usual
+    return False
 
 
 def _square(table: "pandas.DataFrame", name: Any) -> tuple["pandas.DataFrame", list | None]:

@@ -120,9 +120,9 @@ class Network(Graph):
 def normalise(ties: Any, self_weight: Any = None, *, agents: Any = None) -> Network:
     """A network in which each agent's ties, given in any form, are scaled to sum to 1.
 
-    `self_weight`, one number or one for each agent, is what each keeps for herself. By default she
-    keeps what she has; but if nobody has any, or all ties are 1, she counts as an average one of
-    her neighbours. An agent with no ties always keeps everything.
+    `self_weight`, one number or one for each agent, is what each keeps for herself. By default one
+    with no tie to herself gains one as strong as her average tie, since under the linear rule she
+    would otherwise ignore her signals. An agent with no ties always keeps everything.
     """
     matrix, labels, _ = _matrix(ties, agents)
     return Network(_normalised(matrix, labels, self_weight), agents=labels)
@@ -213,9 +213,8 @@ def _normalised(matrix: Any, labels: Sequence[Hashable], self_weight: Any) -> An
     others.eliminate_zeros()
     totals = others.sum(1)
     if self_weight is None:
-        if not own.any() or (matrix.data == 1).all():
-            own = totals / np.maximum(np.diff(others.indptr), 1)
-        return _stochastic(others + diags_array(own))
+        average = totals / np.maximum(np.diff(others.indptr), 1)
+        return _stochastic(others + diags_array(np.where(own > 0, own, average)))
     own = as_floats("self_weight", self_weight)
     if own.shape not in ((), totals.shape) or not ((own >= 0) & (own <= 1)).all():
         raise InputError("self_weight must be a number in [0, 1], or one such for each agent.")

@@ -60,11 +60,12 @@ def test_normalising():
         ("\ufeffVillage ties\n\nFrom;To\n1;2\n\n2;10\n", (1, 2, 10)),
         ("# ties\nAda,Bo\nCy,Bo\n", ("Ada", "Bo", "Cy")),
         ("source,target\nAda,Bo\nCy,Bo\n", ("Ada", "Bo", "Cy")),
+        ("Weight,note,Target,Source\n1,old,Ada,Bo\n1,new,Cy,Bo\n", ("Ada", "Bo", "Cy")),
         ("1,2\n2,x\n", (1, 2, "x")),
     ],
 )
 def test_edge_lists(written, text, agents):
-    network = networks.read_edges(written(text))
+    network = networks.read_edges(written(text), normalise="Weight" in text)
     assert network.agents == agents
     close(dense(network), PATH)
 
@@ -105,7 +106,7 @@ def test_adjacency_tables(written, text, agents):
         (networks.read_edges, "1,2,1\n2,3,much\n", "row 2 of ties.csv.*'much'"),
         (networks.read_edges, "1,2,3,4\n", "columns="),
         (networks.read_edges, "Ada,Bo\nada,Cy\n", "differ only in case"),
-        (networks.read_edges, "u,v\nv,w\n", "header=True"),
+        (networks.read_edges, "who,whom\nAda,Bo\n", "header=True"),
         (
             networks.read_adjacency,
             "0.5,0.5\n0.5,0.6\n",
