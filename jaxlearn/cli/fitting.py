@@ -13,13 +13,14 @@ import click
 
 from .. import catalogue, games
 from ..core import storage
-from ..core.errors import InputError, UnknownNameError
+from ..core.errors import ConvergenceError, InputError, UnknownNameError
 from ..core.model import Model
 from ..core.model import parameters as fields_of
 from ..estimation.fitting import fit
-from ..estimation.protocol import hook
+from ..estimation.protocol import Likelihood, hook
 from ..estimation.reports import table
 from ..estimation.results import Fit
+from ..games.groups import AbstractGroupGame
 from . import commands
 from .arguments import parse
 
@@ -52,7 +53,7 @@ def run(
     plans = _plans(models or ["ewa"], parse(parameters), free and _split(free))
     with _notes():
         data = _read(file, **layout)
-        options: Any = {"starts": starts, "errors": errors, "seed": seed}
+        options: Any = {"starts": starts, "errors": errors, "seed": seed, "throw": False}
         fits = {name: fit(model, data, names, **options) for name, (model, names) in plans.items()}
 
     first, columns = next(iter(fits.values())), table(fits)
@@ -62,6 +63,8 @@ def run(
         click.echo(f"{data!r}\n\n{first if len(fits) == 1 else columns}")
     save = first.save if out and Path(out).suffix.lower() == ".nc" else columns.save
     commands._write(out, save, plot, first.plot if len(fits) == 1 else lambda: _draw(fits))
+    for name, failed in (x for x in fits.items() if not x[1].converged):
+        raise ConvergenceError(f"{name}: {failed.message} Fix a parameter, or give more --starts.")
 
 
 @contextlib.contextmanager
@@ -86,7 +89,7 @@ def _plans(
         if text in plans:
             raise InputError(f"--model {text} is given twice.")
         name, *words = text.split() or [""]
-        make, own = _find("model", name, lambda cls: hasattr(cls, "log_likelihood")), parse(words)
+        make, own = _find("model", name, Likelihood), parse(words)
         shared = {key: x for key, x in fixed.items() if _accepts(make, key, x)}
         model = _build(name, make, shared | own)
         names = dict.fromkeys(address for address, _, _ in fields_of(model))
@@ -103,11 +106,11 @@ def _plans(
     return plans
 
 
-def _find(kind: str, name: str, suits: Callable[[type], bool]) -> Callable[..., Any]:
+def _find(kind: str, name: str, base: type) -> Callable[..., Any]:
     """A built-in model, or a special case that is one of its class methods."""
     makers: dict[str, Callable] = {}
     for title, cls in catalogue.models().items():
-        if suits(cls):
+        if issubclass(cls, base) and cls.__name__ in games.__all__ and not inspect.isabstract(cls):
             cases = inspect.getmembers(cls, inspect.ismethod)
             makers |= {title: cls} | {x.replace("_", "-"): f for x, f in cases if x[0] != "_"}
     for title, make in makers.items():
@@ -139,7 +142,7 @@ def _game(text: str) -> Any:
         return games.read_nfg(text)
     if "," not in text and ";" not in text:
         name, *words = text.split() or [""]
-        make = _find("game", name, lambda cls: issubclass(cls, games.groups.AbstractGroupGame))
+        make = _find("game", name, AbstractGroupGame)
         values = {key: _number(x) if isinstance(x, str) else x for key, x in parse(words).items()}
         return _build(name, make, values)
     plain = re.sub(r"\]\s*,\s*\[", ";", re.sub(r"\]\s*\]\s*[,;|]\s*\[\s*\[", "|", text))
@@ -187,9 +190,11 @@ def _read(
         raise InputError("Give --ztree or --otree, not both.")
     data: Any = file if ztree is None else games.read_ztree(file, treatment=ztree)
     data = data if otree is None else games.read_otree(file, otree)
+    if ("choice" in options) == ("shares" in options):
+        raise InputError("Give --choice, or for a file of totals --shares and --total.")
     if options.keys() <= set(_FOR_COUNTS):
         return games.read_counts(data, _game(game), **options)
-    for name in (x for x in ("subject", "period", "choice") if x not in options):
+    for name in (x for x in ("subject", "period") if x not in options):
         raise InputError(f"A panel needs --{name}.")
     for name in (x for x in ("shares", "total") if x in options):
         raise InputError(f"--{name} is for a file of totals, which has no subjects or periods.")

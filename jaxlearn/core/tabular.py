@@ -52,6 +52,8 @@ def read_table(
     the sheet. Without a `header`, columns are numbered from 0. A DataFrame keeps its own index
     and types. Files are limited to 512 MiB, unpacked, and 100 million cells.
     """
+    if isinstance(source, dict):
+        source = _parse("the dict of columns", lambda: pd.DataFrame(source))
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
     content, name = _read_bytes(source), Path(source).name
@@ -354,9 +356,11 @@ def _as_numbers(values: pd.Series, decimal_commas: bool = False) -> pd.Series | 
     elif (commas or decimal_commas) and all(map(_DECIMAL_COMMA.fullmatch, text)):
         values = values.replace(r"[.\s]", "", regex=True).replace(",", ".", regex=True)
     try:
-        return pd.to_numeric(values)
+        parsed = pd.to_numeric(values)
     except ValueError:
         return None
+    long_ids = any(len(x) > 15 and x.isdigit() for x in text)  # a float would merge them
+    return None if long_ids else parsed
 
 
 def _parse(name: str, read: Callable[[], Any]) -> Any:

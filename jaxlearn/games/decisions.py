@@ -13,7 +13,7 @@ from ..core.tabular import column, fold, refuse, shown
 from .design import MISSING, is_symmetric
 from .game import AbstractGame, Game, numbers
 from .nfg import read_nfg
-from .records import first_rows, for_each_row, listed, some
+from .records import first_rows, for_each_row, listed, some, spelt_like
 
 _ROW_AND_COLUMN = {"row": 0, "col": 1, "column": 1}
 _UNKNOWN = -2
@@ -166,7 +166,7 @@ def _decoded(
     for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
         if number != current:
             current, exact = number, labels(number)
-            folded = {fold(label): i for label, i in (exact or {}).items()}
+            folded = {spelt_like(cells, label): i for label, i in (exact or {}).items()}
         if exact is None or pd.isna(value := values[code]):
             found.append(MISSING)
         else:

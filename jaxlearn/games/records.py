@@ -1,5 +1,6 @@
 """The rows of a laboratory's table: picking some, numbering their keys, and functions of them."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -37,7 +38,9 @@ def require_single(**columns: Any) -> None:
 def selected(data: Any, names: Sequence[Any], where: Any) -> pd.DataFrame:
     """The rows that `where` asks for, from a table that has all the named columns."""
     if not (where is None or callable(where) or isinstance(where, Mapping)):
-        raise InputError(f"where must be a dict or a function of the row, not {where!r}.")
+        raise InputError(
+            f"where must be a dict or a function of the row, not a {type(where).__name__}."
+        )
     wanted = where if isinstance(where, Mapping) else {}
     names = [name for key in (*names, list(wanted)) for name in listed(key)]
     table = tabular.read_table(data, names)
@@ -55,12 +58,19 @@ def selected(data: Any, names: Sequence[Any], where: Any) -> pd.DataFrame:
     return table
 
 
+def spelt_like(cells: pd.Series, label: Any) -> str:
+    """A typed label, folded to compare with a column's: among numbers, `.50` is 0.5."""
+    if cells.dtype.kind in "iuf" and isinstance(label, str):
+        with contextlib.suppress(ValueError):
+            return fold(float(label))
+    return fold(label)
+
+
 def _among(cells: pd.Series, values: list) -> np.ndarray:
     codes, labels = pd.factorize(cells)
     folded, chosen = np.array([fold(x) for x in labels], object), np.zeros(len(labels) + 1, bool)
     for value in values:
-        as_number = cells.dtype.kind in "iuf" and isinstance(value, str)
-        found = folded == fold(pd.to_numeric(value, errors="coerce") if as_number else value)
+        found = folded == spelt_like(cells, value)
         if not found.any():
             raise InputError(f"No row is left with {cells.name} = {value}; it is {some(labels)}.")
         chosen[:-1] |= found
@@ -173,7 +183,12 @@ class Row(Mapping):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name not in self and hasattr(pd.Series, name):
+            return getattr(self[list(self)], name)
         return self[name]
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __contains__(self, name: object) -> bool:
         return fold(name) in map(fold, self._table.columns)

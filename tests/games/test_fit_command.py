@@ -95,6 +95,14 @@ def test_bad_input_gets_one_line_and_status_two(run, capsys, line, cause):
     assert cause in printed.err
 
 
+def test_a_search_that_fails_is_shown_but_exits_with_one(run, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run(f"{PANEL} --game '0,0;0,0' phi=0.8 delta=0.5 kappa=0.25 a0=0,0 --json")
+    printed = capsys.readouterr()
+    assert (stop.value.code, json.loads(printed.out)["ewa"]["converged"]) == (1, False)
+    assert "ewa: No maximum was certified" in printed.err
+
+
 def test_help_does_not_import_jax():
     code = "import sys; from jaxlearn.cli import main; main(['fit', '--help']); sys.exit('jax' in sys.modules)"
     assert (

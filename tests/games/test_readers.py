@@ -124,6 +124,26 @@ def test_a_wrong_call_is_explained(saved, options, cause):
         games.read_panel(saved(), **{"game": STAG} | KEYS | options)
 
 
+def test_labels_that_look_like_numbers(saved):
+    text = (
+        CSV.replace(",in,", ",0.50,")
+        .replace(",out,", ",01,")
+        .replace("A,", "90071992547409921,")
+        .replace("B,", "90071992547409922,")
+    )
+    panel = games.read_panel(
+        saved(text), STAG, actions=["0.50", "01"], where={"pair": "1."}, **KEYS
+    )
+    assert_same(panel, games.read_panel(saved(), STAG, **KEYS))
+
+
+def test_a_row_also_answers_as_a_series_would(saved):
+    def game(row):
+        return STAG if row.get("absent", 1) and row.to_dict()["pay"] == row[["pay"]].sum() else None
+
+    assert games.read_panel(pd.read_csv(saved()).to_dict("list"), game, **KEYS).n_obs == 6
+
+
 def test_drop_outs_are_counted_aloud(saved):
     path = saved(CSV.replace("A,2,2,1,out,2.5", "A,2,2,,,0"))
     with (
