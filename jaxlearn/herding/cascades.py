@@ -185,5 +185,5 @@ class _Revealing(Process):
             "belief_in_truth": jax.nn.sigmoid(side * log_odds),
             "payoff": -(jax.nn.sigmoid(-side * log_odds) ** 2),
             "action": jax.nn.sigmoid(log_odds),
-            "state": truth,
+            "truth": truth,
         }

@@ -36,6 +36,7 @@ class _UrnModel(Likelihood, Process):
         "belief": "Public belief in urn 1",
         "share": "Share who choose 1",
     }
+    drawn_together: ClassVar = {"share": ("actual", "predicted")}
 
     @abc.abstractmethod
     def perceived(self, public: jax.Array, private: jax.Array) -> jax.Array:

@@ -50,7 +50,7 @@ class ChamleyGale(Process):
     discount: Real = parameter(0.9, "(0, 1)", "discount factor")
 
     labels: ClassVar = {
-        "second_rate": "Rate of investment at the second date",
+        "second_rate": "Rate at the second date",
         "mean_investors": "Mean number who ever invest",
         "invested": "Number who have invested",
     }
@@ -197,7 +197,7 @@ class WaitingGame(Model):
 
     labels: ClassVar = {
         "cutoff": "Cutoff belief",
-        "invest_early": "Probability of investing at once",
+        "invest_early": "Chance of investing at once",
         "payoff": "Expected payoff",
     }
     axes: ClassVar = {"invest_early": ("state",)}

@@ -165,7 +165,7 @@ class _Rounds(Process):
             "correct": is_optimal(self.economy.payoff)[truth, action],
             "agreement": (action == action[0]).all(),
             "action": action,
-            "state": truth,
+            "truth": truth,
         }
 
     def default_periods(self) -> int:

@@ -21,14 +21,16 @@ class ReputationalHerding(Model):
     signal_accuracy: Real = parameter(0.75, "(0.5, 1)", "probability that a smart signal is right")
     correlation: Real = parameter(0.5, "[0, 1]", "probability that smart managers share a signal")
 
-    labels: ClassVar = {
-        "imitation_gain": "Gain from copying, if believed truthful",
-        "herd_margin": "Gain from copying, if expected to copy",
-    }
+    labels: ClassVar = {"gains": "The follower's gain from copying"}
+    drawn_together: ClassVar = {"gains": ("imitation_gain", "herd_margin")}
     axes: ClassVar = {"reputation": ("leader_right", "follower_right")}
 
     def market(self) -> Outcome:
-        """Whether the second manager can be truthful, and can always copy, in equilibrium."""
+        """Whether the second manager can be truthful, and can always copy, in equilibrium.
+
+        The gain from copying against one's signal is `imitation_gain` if the market expects the
+        truth, and `herd_margin` if it expects copying and reads dissent as a contrary signal.
+        """
         return solve(ReputationalHerding._market, self)
 
     def _market(self) -> tuple:

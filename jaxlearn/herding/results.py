@@ -18,7 +18,6 @@ from ..core.results import NamedOutputs, Result, Variable, entry_axes, path_tabl
 from ..core.tables import Table
 from ..solvers.certified import certified
 
-_DRAWN_TOGETHER = {"cascades": ("right", "wrong", "none"), "share": ("actual", "predicted")}
 _TIE_NOTICE = (
     "This result sits on a tie: an agent is indifferent, so a small change in a parameter\n"
     "can make it jump. Derivatives hold the policy fixed."
@@ -29,7 +28,7 @@ class Outcome(Result, NamedOutputs):
     """Exact probabilities and values. Each output is an attribute, such as `outcome.wrong`.
 
     Row t of a path belongs to agent t + 1. Where agents can be indifferent, `tied` says whether
-    one was.
+    one was. A model's `drawn_together` names the outputs that share a panel.
     """
 
     model: Model
@@ -101,17 +100,20 @@ class Outcome(Result, NamedOutputs):
         return tables
 
     def panels(self) -> dict[str, Panel]:
+        def curve(label: str, name: str) -> Curve:
+            return Curve(label, self[name], stems=self.axis != "period")
+
         panels = {}
         for name, (axes, values) in self.variables().items():
             if name in self.outputs and values.dtype != bool:
                 x = np.arange(len(values)) if axes else None
-                label = axes[0].replace("_", " ").capitalize() if axes else "Regime"
+                label = axes[0].replace("_", " ").capitalize() if axes else ""
                 line = self.regime if len(axes) < 2 else axes[1].replace("_", " ")
-                panels[name] = Panel(label, x, [Curve(line, values)])
-        for name, members in _DRAWN_TOGETHER.items():
-            if members[-1] in self.rowed:
-                curves = [Curve(member, self[member]) for member in members]
-                panels[name] = dataclasses.replace(panels[members[-1]], curves=curves)
+                panels[name] = Panel(label, x, [curve(line, name)])
+        for name, members in getattr(self.model, "drawn_together", {}).items():
+            if members[0] in self:
+                curves = [curve(x.replace("_", " "), x) for x in members if x in self]
+                panels[name] = dataclasses.replace(panels[members[0]], curves=curves)
         return panels
 
     def _ndim(self, name: str) -> int:

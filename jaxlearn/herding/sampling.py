@@ -224,7 +224,7 @@ class _Counting(Process):
     def step(self, state: tuple, draws: Mapping[str, jax.Array], t: jax.Array) -> tuple:
         action, adopters, truth = draws["action"], state[1] + draws["action"], state[2]
         outputs = {"adopters": adopters, "correct": action == truth, "action": action}
-        return (t + 1, adopters, truth), outputs | {"state": truth}
+        return (t + 1, adopters, truth), outputs | {"truth": truth}
 
     def default_periods(self) -> int:
         return len(self.adoption)

@@ -70,7 +70,7 @@ class Queue(Process):
             "payoff": truth @ self.payoff @ action,
             "action": draws["action"],
             "belief": belief,
-            "state": truth @ jnp.arange(len(truth)),
+            "truth": truth @ jnp.arange(len(truth)),
         }
 
 
@@ -104,15 +104,17 @@ def _advance(queue: Queue, law: _Law) -> tuple[_Law, dict]:
         "accuracy": (acts * optimal).sum(),
         "payoff": (acts * queue.payoff).sum(),
         "cascade_on": settled / queue.prior[:, None],
+        "missing": law.lost,
     }
 
 
 def path(queue: Queue, nodes: int, periods: int) -> tuple[dict, dict, jax.Array]:
     step = jax.checkpoint(lambda law, _: _advance(queue, law))
     law, rows = lax.scan(step, _opening(queue, nodes), length=periods)
+    others = {"tied": law.tied, "mass_dropped": rows["missing"][-1]}
     rows = {x: rows[x] for x in ("right", "wrong", "none", "accuracy", "payoff", "cascade_on")}
     total = rows["right"][-1] + rows["wrong"][-1] + law.mass.sum() + law.lost
-    return rows, {"tied": law.tied, "mass_dropped": law.lost}, abs(total - queue.prior.sum())
+    return rows, others, abs(total - queue.prior.sum())
 
 
 def limit(queue: Queue, nodes: int) -> tuple[dict, dict, jax.Array]:
@@ -159,6 +161,7 @@ class QueueModel(Model):
         "accuracy": "Probability of the right action",
         "belief_in_truth": "Public belief in the true state",
     }
+    drawn_together: ClassVar = {"cascades": ("right", "wrong", "none")}
     axes: ClassVar = {"cascade_on": ("state", "action"), "belief": ("state",)}
 
     @abc.abstractmethod

@@ -60,7 +60,9 @@ class SmithSorensen(Process):
         "log_odds": "Public log odds of state 1",
         "accuracy": "Probability of the right action",
         "probability": "Probability of the run",
+        "herds": "Probability of the last herd",
     }
+    drawn_together: ClassVar = {"herds": ("right", "wrong")}
     axes: ClassVar = {
         "probability": ("state",),
         "mean_log_odds": ("state",),
@@ -104,7 +106,7 @@ class SmithSorensen(Process):
             "action": draws["action"],
             "correct": draws["action"] == (truth == 1),
             "error_chance": self.signal.adoption(jnp.where(truth, -lean, lean), 0),
-            "state": truth,
+            "truth": truth,
         }
 
     def _state(self, state: tuple) -> Any:

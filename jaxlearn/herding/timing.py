@@ -38,7 +38,7 @@ class GaleSequence(Process):
 
     labels: ClassVar = {
         "payoff": "Payoff",
-        "all_invest": "Probability that all so far invest",
+        "all_invest": "Chance that all so far invest",
         "cutoff": "The next agent's cutoff",
     }
 
@@ -108,16 +108,14 @@ class GaleDelay(Model):
 
     Signals are uniform on [-1, 1], and investing pays their sum. An agent invests at once if the
     signal exceeds `cutoff`. One who waited follows an investor if the signal exceeds
-    `follow_cutoff`, and otherwise never invests.
+    `follow_cutoff`, and otherwise never invests. With probability `missed`, nobody makes an
+    investment that would have paid.
     """
 
     discount: Real = parameter(0.9, "(0, 1)", "discount factor")
 
-    labels: ClassVar = {
-        "cutoff": "Cutoff",
-        "welfare": "Payoff per agent",
-        "missed": "Chance of a missed investment",
-    }
+    labels: ClassVar = {"cutoffs": "Signal"}
+    drawn_together: ClassVar = {"cutoffs": ("cutoff", "follow_cutoff")}
 
     def market(self) -> Outcome:
         """The symmetric equilibrium."""
@@ -155,10 +153,10 @@ class GulLundholm(Model):
 
     delay_cost: Real = parameter(0.5, "(0, inf)", "cost of delay, per unit of theta")
 
-    labels: ClassVar = {
-        "mean_loss": "Mean loss",
-        "mean_time": "Mean time of the forecasts",
-        "squared_gap": "Mean squared gap between them",
+    labels: ClassVar = {"losses": "Mean loss", "gaps": "Squared gap between forecasts"}
+    drawn_together: ClassVar = {
+        "losses": ("mean_loss", "fixed_order_loss"),
+        "gaps": ("squared_gap", "fixed_order_gap"),
     }
 
     def market(self) -> Outcome:

@@ -107,6 +107,13 @@ def test_three_states():
         agrees(stats, name, exact)
 
 
+def test_histories_make_a_table():
+    table = jl.simulate(Cascade(), 3, 4).to_pandas()
+    match(
+        table["belief_in_truth"], np.where(table["truth"], table["belief[1]"], table["belief[0]"])
+    )
+
+
 def test_random_models_against_exact_fractions():
     rng = np.random.default_rng(0)
     for _ in range(25):
