@@ -24,6 +24,8 @@ from jaxlearn.herding import (
     [
         (WordOfMouth(BinarySignal(0.7), 1), 0.3, lambda e: e),
         (WordOfMouth(BinarySignal(0.7), 2), 0.005355928538, lambda e: e**2 + 0.6 * e * (1 - e)),
+        (WordOfMouth(GaussianSignal(1), 1), 0.1465784741, None),
+        (WordOfMouth(LinearSignal(1), 1, turnover=1), 0.03845177180, lambda e: e * (1 - e)),
         (WordOfMouth(GaussianSignal(1), 3), 2.932395960e-06, None),
         (WordOfMouth(LinearSignal(1), 1, sampling="uniform"), 0.1473222621, lambda e: e * (1 - e)),
     ],

@@ -152,6 +152,10 @@ def test_three_equilibria():
         )
 
 
+def test_one_equilibrium():
+    match(WaitingGame(10, 1, 0.5, 0.5, 0.9).market().cutoff, [0.7850746433])
+
+
 def test_seven_equilibria():
     model = WaitingGame(discount=0.97)
     cutoffs = arrays(model.market()).cutoff
