@@ -146,7 +146,7 @@ def _sum_flat(groups: _Groups, flat: jax.Array) -> jax.Array:
         else:
             weighted = (value[:, None] * term for value, term in zip(values, terms, strict=True))
             total = functools.reduce(operator.add, weighted)
-        return _vectorised(total, 2 * len(columns) + len(values), groups.places[0] >= 0)
+        return _vectorised(total, columns[0][0])
 
     sums, first = jnp.zeros_like(flat), 0
     for columns, values in zip(groups.columns, groups.values, strict=True):
@@ -159,12 +159,16 @@ def _sum_flat(groups: _Groups, flat: jax.Array) -> jax.Array:
     return sums
 
 
-def _vectorised(rows: jax.Array, operations: int, true: jax.Array) -> jax.Array:
-    """`rows`, multiplied by 1 until the loop along a row is too long for LLVM to unroll.
+def _vectorised(rows: jax.Array, index: jax.Array) -> jax.Array:
+    """`rows` times ones that take many operations, from any `index` that is not negative.
 
-    An unrolled loop stays scalar, and takes nearly twice as long.
+    LLVM unrolls a short loop along a row and leaves it scalar, which takes twice as long. It
+    vectorises a long one, and then lifts the ones out of the loop over rows, so they cost nothing.
     """
-    if rows.shape[1] % _VECTOR == 0:
-        for _ in range(_UNROLLED_OPERATIONS // rows.shape[1] - operations):
-            rows *= true.astype(rows.dtype)
-    return rows
+    width = rows.shape[1]
+    if width % _VECTOR or width >= _UNROLLED_OPERATIONS // 8:
+        return rows
+    ones = jnp.minimum((jnp.arange(1, width + 1) + index).astype(rows.dtype), 1)
+    for _ in range(_UNROLLED_OPERATIONS // width):
+        ones *= ones
+    return rows * ones
