@@ -19,9 +19,13 @@ from .simulation.distributions import (
     Normal,
     Uniform,
 )
+from .simulation.merging import merge
+from .simulation.paths import simulate
 from .simulation.process import Process
-from .simulation.results import Paths, Statistics
-from .simulation.run import monte_carlo, simulate
+from .simulation.recording import ever
+from .simulation.results import Paths
+from .simulation.run import monte_carlo
+from .simulation.statistics import Statistics
 from .solvers.comparison import Comparison, compare
 from .solvers.optimization import Optimum, optimize
 from .solvers.problem import ControlProblem

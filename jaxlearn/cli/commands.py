@@ -15,7 +15,7 @@ from ..core.errors import ConvergenceError, InputError, UnknownNameError
 from ..core.model import Model, declaration_of, parameter_table, parameters
 from ..core.results import Result
 from ..core.tables import Table
-from ..simulation import run
+from ..simulation import paths, run
 from ..solvers import sweeps
 from ..solvers.comparison import Comparison
 from .arguments import parse
@@ -92,7 +92,7 @@ def simulate(
 ) -> None:
     built = _prepare(model, out, plot).replace(**parse(parameters))
     names = None if record is None else [name.strip() for name in record.split(",")]
-    simulator = run.simulate if keep_paths else run.monte_carlo
+    simulator = paths.simulate if keep_paths else run.monte_carlo
     result = simulator(_solve(built, _regime(built, regime), None, times), record=names, **options)
     if as_json:
         _print_json(storage.to_json(built) | _fields(result))

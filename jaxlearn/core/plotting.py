@@ -33,6 +33,8 @@ class Curve:
     """Draw every entry as a thin line of one colour, as for sample paths."""
     stems: bool = False
     """Draw a stem at each point instead of a line, as for probabilities."""
+    top: Any = None
+    """Fill from the values up to these and draw no line, as in a fan chart."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,10 +106,16 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
     x = np.asarray(panel.x)
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
     marker = "o" if len(x) <= 12 else None
-    for curve, symbol in zip(panel.curves, itertools.cycle("os^v")):
+    for place, (curve, symbol) in enumerate(zip(panel.curves, itertools.cycle("os^v"))):
         lines = np.asarray(curve.values, float).reshape(len(x), -1)
         if curve.faint:
             axes.plot(x, lines, color="0.55", linewidth=0.5, alpha=0.6, marker=marker, markersize=2)
+            continue
+        if curve.top is not None:
+            tops = np.reshape(curve.top, lines.shape)
+            shade = 0.15 + 0.1 * sum(other.top is not None for other in panel.curves[:place])
+            options = {"color": _COLOURS[0], "alpha": min(shade, 0.5), "linewidth": 0}
+            axes.fill_between(x, lines[:, 0], tops[:, 0], label=curve.name, **options)
             continue
         for entry, line in enumerate(lines.T[:_MAX_ENTRIES]):
             colour, dashes = next(styles)

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from .errors import InputError
-from .model import Model
+from .model import Model, parameters
 
 if TYPE_CHECKING:
     import pandas
@@ -25,6 +26,23 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SUFFIXES = (".nc", ".csv")
+
+
+class Settings(dict):
+    """JSON values by name, as a static field can hold them. They must not be changed."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(json.dumps(self, sort_keys=True))
+
+
+class SavedModel(Model):
+    """Stands for the model of a result that was read from a file."""
+
+    _name: str = eqx.field(static=True)
+    _parameters: str = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return f"{self._name}({textwrap.shorten(self._parameters[1:-1], 200)})"
 
 
 def save(data: "xarray.Dataset | xarray.DataArray", path: str | os.PathLike) -> None:
@@ -121,6 +139,20 @@ def digest(*values: Any) -> str:
     return found.hexdigest()
 
 
+def summary(model: Model) -> dict[str, Any]:
+    """A model's name and parameters, with a fingerprint for each that is not one number or word."""
+
+    def brief(value: Any) -> Any:
+        if np.isscalar(value) or value is None or (eqx.is_array(value) and not value.ndim):
+            return to_json(value)
+        return digest(*filter(eqx.is_array_like, jax.tree.leaves(value)))
+
+    return {
+        "model": model_name(type(model)),
+        "parameters": {k: brief(x) for k, x, _ in parameters(model)},
+    }
+
+
 def difference(theirs: Any, ours: Any, name: str = "") -> str:
     """The first setting in which two JSON values differ, in words; empty if they are the same."""
     if isinstance(theirs, dict) and isinstance(ours, dict):
@@ -137,7 +169,7 @@ def to_frame(data: "xarray.Dataset") -> "pandas.DataFrame":
 
     rows = [axis for axis in data.dims if axis in data.coords or str(axis).startswith("batch_")]
     columns = {}
-    for name, array in data.items():
+    for name, array in (item for item in data.items() if not str(item[0]).startswith("_")):
         own = [axis for axis in array.dims if axis not in rows]
         for at in np.ndindex(*(data.sizes[axis] for axis in own)):
             column = f"{name}[{', '.join(map(str, at))}]" if own else name
@@ -170,12 +202,15 @@ def model_name(cls: type) -> str:
 
 def to_json(value: Any) -> Any:
     """`value` in the types of strict JSON, which has to spell `inf` and `nan` as strings."""
+    if isinstance(value, SavedModel):
+        return {"model": value._name, "parameters": json.loads(value._parameters)}
     if isinstance(value, Model):
         names = (field.name for field in dataclasses.fields(value))
         given = {name: getattr(value, name) for name in names if not name.startswith("_")}
         return {"model": model_name(type(value)), "parameters": to_json(given)}
     if eqx.is_array(value):
-        return to_json(np.asarray(value).tolist())
+        listed = np.asarray(value).tolist()
+        return listed if np.isfinite(value).all() else to_json(listed)
     if isinstance(value, Mapping):
         return {str(name): to_json(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -2,10 +2,9 @@
 
 import functools
 import math
-import operator
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.errors import InputError, UnknownNameError, whole_number
-from ..core.model import check
-from ..core.tracing import Packed, Staged, is_tracer
+from ..core.model import check, in_domain
+from ..core.tracing import Packed, Staged, is_tracer, nan_unless
 from ..core.unroll import MAX_ENTRIES
 from .distributions import Discrete, Distribution
 from .process import Process
+from .recording import FLAG, Record, as_output, cumulative, recorded, used
 
-Record: TypeAlias = str | Sequence[str] | Mapping[str, str | Callable[[Mapping], Any]] | None
 MAX_PERIODS = 2**32
 MAX_PATHS = 2**53  # counts are held in floats
 
@@ -30,6 +29,8 @@ class Carry(NamedTuple):
     """Of the discrete draws so far, where derivatives need it."""
     valid: dict[str, jax.Array]
     """For each draw, whether its distribution has always been a proper one."""
+    happened: dict[str, jax.Array]
+    """For each output that `ever` marks, whether it has been true yet."""
 
 
 class Layout(NamedTuple):
@@ -50,8 +51,21 @@ class Job(eqx.Module):
     shocks: dict[str, jax.Array]
     """Supplied draws with axes `[path, period, ...]`."""
     seed: jax.Array
+    first_path: Any
+    """The index, among all paths of the seed, of this job's path 0."""
     periods: int = eqx.field(static=True)
+    every: int = eqx.field(static=True)
+    ever: tuple[str, ...] = eqx.field(static=True)
     dtype: str = eqx.field(static=True)
+
+    @property
+    def rows(self) -> int:
+        """How many periods are kept."""
+        return -(-self.periods // self.every)
+
+    def outputs(self) -> OrderedDict:
+        """The shape and dtype of each recorded output."""
+        return OrderedDict((name, x) for name, x in self.recorder.shapes().items() if name != FLAG)
 
     @property
     def layout(self) -> Layout:
@@ -70,7 +84,8 @@ class Job(eqx.Module):
     def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
         valid = {name: jnp.array(True) for name in (*layout.initial_laws, *layout.laws)}
-        carry = Carry(None, jnp.zeros(()), valid)
+        happened = {name: jnp.zeros(self.outputs()[name].shape, bool) for name in self.ever}
+        carry = Carry(None, jnp.zeros(()), valid, happened)
         draws, carry = self._sample(process.initial_draws(), noise, given, carry, weigh)
         return carry._replace(state=_like(layout.state, process.start(draws)))
 
@@ -80,8 +95,30 @@ class Job(eqx.Module):
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
         draws, carry = self._sample(process.draws(carry.state), noise, given, carry, weigh)
         state, outputs = process.step(carry.state, draws, t)
-        outputs = _like(layout.outputs, OrderedDict((k, _output(k, x)) for k, x in outputs.items()))
-        return carry._replace(state=_like(layout.state, state)), self.recorder(outputs)
+        outputs = _like(
+            layout.outputs, OrderedDict((k, as_output(k, x)) for k, x in outputs.items())
+        )
+        seen = self.recorder(outputs)
+        happened = {name: before | seen[name] for name, before in carry.happened.items()}
+        return carry._replace(state=_like(layout.state, state), happened=happened), seen | happened
+
+    def require_valid(self, valid: Mapping[str, Any]) -> None:
+        for name in (name for name, ok in valid.items() if not (is_tracer(ok) or ok)):
+            law = {**self.layout.initial_laws, **self.layout.laws}[name]
+            raise InputError(
+                f"{type(self.packed.unpack()).__name__} drew {name!r} from a {type(law).__name__} "
+                f"with bad parameters: {law.requirement}."
+            )
+
+    def checked(self, valid: Mapping[str, Any], outputs: Mapping[str, Any]) -> OrderedDict:
+        """The outputs in their recorded order; bad parameters raise, or give NaN when traced."""
+        self.require_valid(valid)
+        if any(map(is_tracer, jax.tree.leaves(outputs))):
+            outputs = nan_unless(jnp.array([self.in_domain(), *valid.values()]).all(), outputs)
+        return OrderedDict((name, outputs[name]) for name in self.outputs())
+
+    def in_domain(self) -> jax.Array:
+        return in_domain(self.packed.unpack())
 
     def _sample(
         self, laws: Mapping, noise: Mapping, given: Mapping, carry: Carry, weigh: Callable | None
@@ -91,11 +128,14 @@ class Job(eqx.Module):
             if name in given:
                 draws[name] = given[name]
                 continue
-            draws[name] = law.sample(noise[name].reshape(law.full_shape()))
+            shape = law.full_shape()
+            draws[name] = law.sample(noise[name][: math.prod(shape)].reshape(shape))
             valid[name] &= law.is_valid().all()
             if weigh and isinstance(law, Discrete):
                 log_probability += weigh(law.log_probability(draws[name]).sum())
-        return _in_dtype(draws, self.dtype), Carry(carry.state, log_probability, valid)
+        return _in_dtype(draws, self.dtype), carry._replace(
+            log_probability=log_probability, valid=valid
+        )
 
 
 def prepare(
@@ -106,6 +146,8 @@ def prepare(
     record: Record,
     shocks: Mapping | None,
     dtype: Any,
+    every: Any,
+    first_path: Any,
 ) -> tuple[Job, int | None]:
     """Check a request. Sizes that are None come from the shocks; `paths` may stay None."""
     if isinstance(source, type) or not hasattr(source, "as_process"):
@@ -116,6 +158,8 @@ def prepare(
     seed = _seed(seed)
     paths = None if paths is None else whole_number("paths", paths, most=MAX_PATHS)
     periods = None if periods is None else whole_number("periods", periods, most=MAX_PERIODS)
+    first_path = np.int64(whole_number("first_path", first_path, 0, MAX_PATHS))
+    every = whole_number("every", every, most=MAX_PERIODS)
 
     process = source.as_process(periods)
     if not any(map(is_tracer, jax.tree.leaves(process))):
@@ -133,9 +177,10 @@ def prepare(
                 f"for {paths or 1} paths of {periods} periods."
             )
     record = process.default_record() if record is None else record
-    recorder = Staged(functools.partial(_record, record), layout.outputs)
-    packed = Packed(process.specialised(_used(recorder, layout.outputs), initial | later))
-    return Job(packed, recorder, initial, later, seed, periods, dtype), paths
+    recorder = Staged(functools.partial(recorded, record), layout.outputs)
+    packed = Packed(process.specialised(used(recorder, layout.outputs), initial | later))
+    sizes = first_path, periods, min(every, periods)
+    return Job(packed, recorder, initial, later, seed, *sizes, cumulative(record), dtype), paths
 
 
 def _seed(seed: Any) -> Any:
@@ -148,10 +193,18 @@ def _seed(seed: Any) -> Any:
     return seed.astype(jnp.uint64)
 
 
-def _output(name: str, value: Any) -> jax.Array:
-    if isinstance(value, Mapping) or jnp.iscomplexobj(array := jnp.asarray(value)):
-        raise InputError(f"The output {name!r} must be a real number or array.")
-    return array
+def refusing_derivatives(message: str) -> Callable:
+    """A `weigh` for `Job.step` under which a derivative through a discrete draw is an error."""
+
+    @jax.custom_jvp
+    def weigh(log_probability: jax.Array) -> jax.Array:
+        return jnp.zeros_like(log_probability)
+
+    @weigh.defjvp
+    def _(primals: tuple, tangents: tuple) -> tuple:
+        raise InputError(message)
+
+    return weigh
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
@@ -189,7 +242,7 @@ def _layout(packed: Packed[Process], dtype: str) -> Layout:
         state = widened
     for key in initial_laws.keys() & laws.keys():
         raise InputError(f"{name} uses the name {key!r} in both initial_draws and draws.")
-    outputs = OrderedDict((key, _output(key, x)) for key, x in stepped[1].items())
+    outputs = OrderedDict((key, as_output(key, x)) for key, x in stepped[1].items())
     return Layout(initial_laws, _like(state, state), laws, _like(*[_in_dtype(outputs, dtype)] * 2))
 
 
@@ -221,33 +274,6 @@ def _shocks(shocks: Mapping, layout: Layout, dtype: str) -> tuple[dict, dict]:
         sample = jax.eval_shape(lambda law: law.sample(jnp.zeros(law.full_shape())), law)
         found[dated][name] = _in_dtype(array.astype(sample.dtype), dtype)
     return found
-
-
-def _record(record: Record, outputs: Mapping) -> OrderedDict:
-    if not isinstance(record, Mapping):
-        names = outputs if record is None else [record] if isinstance(record, str) else record
-        if callable(names):
-            raise InputError("record needs a name for the function: record={'name': function}.")
-        record = {name: name for name in names}
-    recorded = OrderedDict()
-    for name, how in record.items():
-        try:
-            recorded[name] = _output(
-                name, (how if callable(how) else operator.itemgetter(how))(outputs)
-            )
-        except KeyError as error:
-            raise UnknownNameError("output", error.args[0], outputs) from None
-    if not recorded or not recorded.keys().isdisjoint(("path", "period")):
-        raise InputError("Record at least one output, and name none 'path' or 'period'.")
-    return recorded
-
-
-def _used(recorder: Staged, outputs: Mapping) -> set[str]:
-    def reaches(name: str) -> bool:
-        marks = OrderedDict((other, other == name) for other in outputs)
-        return any(recorder.reached_from(marks).values())
-
-    return set(filter(reaches, outputs))
 
 
 def _in_dtype(tree: Any, dtype: str) -> Any:

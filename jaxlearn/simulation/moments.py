@@ -1,7 +1,9 @@
 """Means and variances across paths, in memory that does not grow with their number."""
 
 import functools
+import math
 import operator
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +12,14 @@ from jax import lax
 
 from ..core.kernels import differentiated_as, one_kernel
 from ..core.unroll import Entries, join
+from .histograms import Bins
 from .job import Job
+from .recording import FLAG
 from .tile import lanes_for_derivatives, run_tile
 
 _VECTOR = 16
+_MOST_TURNS = 1024
 _LARGEST = 1e150  # beyond this a value's square, and so a variance, is about to overflow
-FLAG = "_exploded"
-"""The name under which a process's own verdict on a path travels beside the recorded outputs."""
 
 
 class Moments(NamedTuple):
@@ -42,11 +45,18 @@ class Summary(NamedTuple):
     valid: dict[str, Any]
     exploded: Any
     """The number of exploded paths in each period."""
+    counts: dict[tuple[str, str], Any]
+    """Of paths in bins, by kind and output."""
+
+    @property
+    def paths(self) -> int:
+        return int(next(iter(self.moments.values())).count)
 
     def merge(self, other: "Summary") -> "Summary":
         moments = {name: x.merge(other.moments[name]) for name, x in self.moments.items()}
         valid = jax.tree.map(operator.and_, self.valid, other.valid)
-        return Summary(moments, valid, self.exploded + other.exploded)
+        counts = jax.tree.map(operator.add, self.counts, other.counts)
+        return Summary(moments, valid, self.exploded + other.exploded, counts)
 
     def estimates(self) -> dict[str, tuple[Any, Any]]:
         """The mean and the unbiased variance of each output; one path has no variance."""
@@ -68,23 +78,37 @@ def has_exploded(outputs: dict, lanes: int) -> jax.Array:
     return exploded
 
 
-def summarise(job: Job, first: Any, count: Any, lanes: int) -> Summary:
-    """The moments of `count` paths from number `first` on."""
+def summarise(
+    job: Job, first: Any, count: Any, lanes: int, bins: Mapping[tuple[str, str], Bins]
+) -> Summary:
+    """The moments of `count` paths from number `first` on, and their counts in any `bins`."""
+    one_tile = functools.partial(_summarise_tile, lanes=lanes, kept={name for _, name in bins})
+    if bins:  # counting cannot be part of a kernel, so each tile is its own
+        kernel = one_kernel(lambda left, job, first: one_tile(job, first, left))
 
     def loop(tiles: jax.Array, job: Job, first: jax.Array, count: jax.Array) -> Summary:
         @jax.jit
-        def tile(index: jax.Array) -> Summary:
-            return _summarise_tile(job, first + index * lanes, count - index * lanes, lanes)
+        def tile(index: jax.Array) -> tuple[Summary, dict]:
+            start, left = first + index * lanes, count - index * lanes
+            return kernel(left, job, start) if bins else one_tile(job, start, left)
 
-        def add(index: jax.Array, so_far: Summary) -> Summary:
-            new = tile(index)
-            return jax.tree.map(functools.partial(jnp.where, index == 0), new, so_far.merge(new))
+        def add(index: jax.Array, so_far: tuple[Summary, dict]) -> tuple[Summary, dict]:
+            (new, values), (old, counts) = tile(index), so_far
+            used = jnp.arange(lanes) < count - index * lanes
+            counts = {key: bins[key].add(x, values[key[1]], used) for key, x in counts.items()}
+            return jax.tree.map(
+                functools.partial(jnp.where, index == 0), new, old.merge(new)
+            ), counts
 
-        blank = jax.tree.map(jnp.zeros_like, tile.eval_shape(jnp.zeros((), int)))
-        return lax.fori_loop(jnp.zeros((), int), tiles, add, blank)
+        blank, values = jax.tree.map(jnp.zeros_like, tile.eval_shape(jnp.zeros((), int)))
+        none = {
+            key: jnp.zeros((*values[key[1]].shape[:-1], x.size), int) for key, x in bins.items()
+        }
+        summary, counts = lax.fori_loop(jnp.zeros((), int), tiles, add, (blank, none))
+        return summary._replace(counts=counts)
 
     first, count = jnp.asarray(first, int), jnp.asarray(count, int)
-    return one_kernel(loop)(-(-count // lanes), job, first, count)
+    return (loop if bins else one_kernel(loop))(-(-count // lanes), job, first, count)
 
 
 @functools.partial(jax.jit, static_argnames=("paths", "lanes"))
@@ -92,7 +116,7 @@ def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict, Any]
     """A `Summary`'s estimates, with unbiased derivatives of every order, and its other parts."""
 
     def fast(job: Job) -> tuple:
-        summary = summarise(job, 0, paths, lanes)
+        summary = summarise(job, 0, paths, lanes, {})
         return summary.estimates(), summary.valid, summary.exploded.astype(int)
 
     def smooth(fixed: tuple, job: Job) -> tuple:
@@ -108,7 +132,10 @@ def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict, Any]
     return estimates, valid, exploded
 
 
-def _summarise_tile(job: Job, first: jax.Array, left: jax.Array, lanes: int) -> Summary:
+def _summarise_tile(
+    job: Job, first: jax.Array, left: jax.Array, lanes: int, kept: Collection[str] = ()
+) -> tuple[Summary, dict]:
+    """Also the values of the `kept` outputs, with axes `[row, ..., path]`."""
     # Spare lanes repeat the first path, whose distance from the centre is zero.
     used = jnp.arange(lanes) < left
     paths = first + jnp.where(used, jnp.arange(lanes), 0)
@@ -118,17 +145,19 @@ def _summarise_tile(job: Job, first: jax.Array, left: jax.Array, lanes: int) -> 
         distance = values.astype(float) - values[..., :1].astype(float)
         return values[..., 0].astype(float), _over_lanes(distance), _over_lanes(distance**2)
 
-    def observe(outputs: dict, *_: Any) -> tuple[dict, jax.Array]:
+    def observe(outputs: dict, *_: Any) -> tuple:
         exploded = _over_lanes((used & has_exploded(outputs, lanes)).astype(float))
-        return _each_output(sums, outputs), exploded
+        return _each_output(sums, outputs), exploded, {name: outputs[name] for name in kept}
 
-    (seen, exploded), valid = run_tile(job, paths, observe)
+    (seen, exploded, values), valid = run_tile(job, paths, observe)
     moments = {}
     for name, parts in seen.items():
         centre, total, squares = jax.vmap(join)(parts)
         offset = total / count
         moments[name] = Moments(count, centre, offset, jnp.maximum(squares - total * offset, 0))
-    return Summary(moments, valid, exploded)
+    return Summary(moments, valid, exploded, {}), jax.vmap(jax.vmap(join, -1, -1))(
+        values
+    ) if kept else {}
 
 
 def _weighted_estimates(job: Job, means: dict, paths: int) -> dict:
@@ -154,18 +183,23 @@ def _weighted_estimates(job: Job, means: dict, paths: int) -> dict:
                 terms = distance + excess * from_others, (1 + excess) * distance**2
                 return tuple(_over_lanes(jnp.where(used, term, 0)) for term in terms)
 
-            return _each_output(sums, outputs, {name: x[t] for name, x in means.items()})
+            return _each_output(
+                sums, outputs, {name: x[t // job.every] for name, x in means.items()}
+            )
 
-        seen, _ = run_tile(
-            job, jnp.where(used, first + jnp.arange(lanes), first), observe, lambda x: x
-        )
+        seen, _ = run_tile(job, jnp.where(used, first + jnp.arange(lanes), 0), observe, lambda x: x)
         return {name: jax.vmap(join)(parts) for name, parts in seen.items()}
 
-    def add(so_far: dict, first: jax.Array) -> tuple[dict, None]:
-        return jax.tree.map(jnp.add, so_far, tile(job, means, first)), None
-
     blank = {name: (jnp.zeros_like(x),) * 2 for name, x in means.items()}
-    totals, _ = lax.scan(add, blank, jnp.arange(0, paths, lanes))
+
+    def total(part: Callable, firsts: jax.Array) -> dict:
+        return lax.scan(lambda x, at: (jax.tree.map(jnp.add, x, part(at)), None), blank, firsts)[0]
+
+    # A backward pass keeps an index for each turn of a loop, so very many tiles take two loops.
+    group = lanes * math.ceil(paths / lanes / _MOST_TURNS)
+    one = functools.partial(tile, job, means)
+    several = jax.checkpoint(lambda first: total(one, first + jnp.arange(0, group, lanes)))
+    totals = total(one if group == lanes else several, jnp.arange(0, paths, group))
     return {
         name: (means[name] + total / paths, squares * _reciprocal(paths - 1))
         for name, (total, squares) in totals.items()

@@ -1,85 +1,33 @@
-"""`simulate` and `monte_carlo`."""
+"""`monte_carlo`: statistics of more paths than could be kept."""
 
-import contextlib
-import functools
-import math
-import warnings
+import os
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from ..core.errors import InputError, require_memory
-from ..core.kernels import host_jit
-from ..core.model import in_domain, with_fields
+from ..core import storage
+from ..core.devices import workers
+from ..core.errors import InputError, UnknownNameError, require_memory
+from ..core.model import with_fields
 from ..core.results import Result
-from ..core.tiles import run_tiles, workers
-from ..core.tracing import Staged, is_plain_call, is_tracer, nan_unless
-from ..core.unroll import join
-from .job import Job, Record, prepare
-from .moments import FLAG, Summary, has_exploded, summarise, traced_estimates
-from .results import Paths, Statistics
-from .tile import lanes_for, run_tile
+from ..core.tracing import is_plain_call
+from .histograms import Bins, Edges, Histogram, Sketch
+from .job import Job, prepare
+from .moments import traced_estimates
+from .paired import paired
+from .paths import keep
+from .recording import Record, fingerprint
+from .results import about, model_of, regime_of
+from .statistics import Statistics
+from .streaming import stream
+from .tile import lanes_for
 
-_BATCH_WORK = 2**25  # numbers times periods in one call from the host: some tens of milliseconds
-_BATCH_BYTES = 2**21
-
-
-def simulate(
-    process: Any,
-    paths: int | None = None,
-    periods: int | None = None,
-    seed: Any = 0,
-    *,
-    record: Record = None,
-    shocks: Mapping[str, Any] | None = None,
-    dtype: Any = "float64",
-    progress: bool | None = None,
-) -> Paths:
-    """Simulate a process, a solution, or a model's market, and keep every path.
-
-    `record` names the outputs to keep, or maps new names to functions of the dict of outputs.
-    `shocks` replays supplied draws, by name, with axes `[path, period, ...]`; leave out the path
-    axis to give all paths the same. A path depends only on the seed and its own index.
-    """
-    job, paths = prepare(process, paths, periods, seed, record, shocks, dtype)
-    job, paths = _with_flag(job), paths or 1
-    shapes = job.recorder.shapes() | {FLAG: jax.ShapeDtypeStruct((), bool)}
-    size = job.periods * sum(x.size * x.dtype.itemsize for x in shapes.values())
-    alternative = "Use jl.monte_carlo, which keeps only statistics, or record fewer outputs."
-    require_memory(
-        2 * size * paths, f"Keeping {paths:,} paths of {job.periods:,} periods", alternative
-    )
-    lanes = lanes_for(job, min(paths, max(_BATCH_BYTES // size, 8)))
-
-    if not is_plain_call(job):
-        outputs, valid = _keep_all(job, paths, lanes)
-        exploded = outputs.pop(FLAG).sum(0)
-    else:
-        tiles = max(1, min(_BATCH_BYTES // (size * lanes), 8, paths // lanes // 8 * 8))
-        batch, kernel = tiles * lanes, host_jit(_keep, 2, 3).lower(job, 0, tiles, lanes).compile()
-        kept = {
-            name: np.empty((paths, job.periods, *x.shape), x.dtype) for name, x in shapes.items()
-        }
-
-        def run(first: int) -> dict:
-            outputs, valid = kernel(job, first)
-            for name, x in outputs.items():
-                kept[name][first : first + batch] = np.asarray(x)[: paths - first]
-            return jax.device_get(valid)
-
-        with contextlib.closing(run_tiles(run, paths, batch, "paths", progress)) as parts:
-            valid = functools.reduce(functools.partial(jax.tree.map, np.logical_and), parts)
-        exploded = kept.pop(FLAG).sum(0)
-        outputs = jax.device_put(kept)
-    runs = Paths(**_about(process, job, paths, exploded), outputs=_checked(job, valid, outputs))
-    if FLAG in job.recorder.shapes():  # a kept infinity hides nothing, and may be meant
-        _warn_of_explosions(runs)
-    return runs
+_PATHS = 10_000
+_MOST_PATHS_FOR_A_TARGET = 10**9
+_PILOT_PATHS = 512
 
 
 def monte_carlo(
@@ -90,117 +38,163 @@ def monte_carlo(
     *,
     record: Record = None,
     shocks: Mapping[str, Any] | None = None,
+    every: int = 1,
+    quantiles: Sequence[float] = (),
+    bins: Mapping[str, Any] | None = None,
+    versus: Any = None,
+    target_stderr: float | Mapping[str, float] | None = None,
+    first_path: int = 0,
+    checkpoint: str | os.PathLike | None = None,
     dtype: Any = "float64",
     progress: bool | None = None,
 ) -> Statistics:
     """The mean and variance of each output in each period, across the paths of `simulate`.
 
     No path is kept, so memory does not grow with `paths` (by default 10,000). The result can be
-    differentiated, through discrete draws too.
+    differentiated, through discrete draws too. A plain call uses every core, device and host.
+
+    `quantiles` lists levels, and `bins` maps outputs to the edges of a histogram. With `versus`,
+    a second process runs on the same random numbers, and its outputs are subtracted. With
+    `target_stderr` the run stops once the standard errors are that small, and `paths` is the most
+    that it may take. `checkpoint` names a file from which the same call carries on.
     """
-    job, paths = prepare(process, paths, periods, seed, record, shocks, dtype)
-    job, paths = _with_flag(job), paths or 10_000
-    size = job.periods * sum(x.size for x in job.recorder.shapes().values())
-    alternative = "Use fewer periods, or record fewer or smaller outputs."
-    require_memory(96 * size * workers(), f"Statistics for {job.periods:,} periods", alternative)
-    lanes = lanes_for(job, paths)
+    options = seed, record, shocks, dtype, every, first_path
+    job, paths = prepare(process, paths, periods, *options)
+    sides = [job] if versus is None else [job, prepare(versus, paths, job.periods, *options)[0]]
+    job = job if versus is None else paired(*sides)
+    levels, targets = _levels(quantiles), _targets(job, target_stderr)
+    paths = paths or (_MOST_PATHS_FOR_A_TARGET if targets else _PATHS)
+    edges = {name: Edges.checked(name, x) for name, x in _by_output(job, bins or {}).items()}
+    _require_memory(job, bool(levels), edges)
 
     if not is_plain_call(job):
-        estimates, valid, exploded = traced_estimates(job, paths, lanes)
-    else:
-        tiles, work = math.ceil(paths / lanes), lanes * job.width() * job.periods
-        batches = math.ceil(tiles / max(1, _BATCH_WORK // work))
-        if tiles * work > _BATCH_WORK / 32:  # worth sharing, so give each core the same amount
-            batches = workers() * math.ceil(batches / workers())
-        batch = lanes * math.ceil(tiles / batches)
-        kernel = host_jit(summarise, 3).lower(job, 0, 0, lanes).compile()
+        if levels or edges or targets or checkpoint is not None:
+            raise InputError(
+                "quantiles, bins, target_stderr and checkpoint need the host, so they cannot be "
+                "used inside jit, vmap, grad, jl.sweep or jl.optimize."
+            )
+        estimates, valid, exploded = traced_estimates(job, paths, lanes_for(job, paths))
+        return _statistics(process, job, paths, job.checked(valid, estimates), exploded)
 
-        def run(first: int) -> Summary:
-            return jax.device_get(kernel(job, first, min(batch, paths - first)))
+    recipe = _recipe(process, versus, sides, levels, edges)
+    all_bins: dict[tuple[str, str], Bins] = {("histogram", name): x for name, x in edges.items()}
+    if levels:
+        pilot, _ = keep(with_fields(job, first_path=np.int64(0)), _pilot_paths(job), False)
+        all_bins |= {("sketch", name): Sketch.around(pilot[name]) for name in job.outputs()}
 
-        parts = run_tiles(run, paths, batch, "paths", progress)
-        with contextlib.closing(parts), np.errstate(all="ignore"):  # blow-ups show as inf or NaN
-            summary = functools.reduce(Summary.merge, parts)
-            estimates, valid = jax.device_put(summary.estimates()), summary.valid
-        exploded = summary.exploded.astype(int)
-    estimates = _checked(job, valid, estimates)
-    mean, variance = (OrderedDict((name, x[i]) for name, x in estimates.items()) for i in (0, 1))
-    stats = Statistics(**_about(process, job, paths, exploded), mean=mean, variance=variance)
-    _warn_of_explosions(stats)
+    def settings() -> dict[str, Any]:
+        sizes = {"paths": paths, "first_path": int(job.first_path), "periods": job.periods}
+        return {
+            "job": "monte_carlo",
+            **storage.summary(model_of(process)),
+            "regime": regime_of(process),
+            "seed": int(job.seed),
+            **sizes,
+            "every": job.every,
+            "dtype": job.dtype,
+            "target_stderr": targets,
+            **recipe,
+        }
+
+    summary = stream(job, paths, all_bins, targets, settings, checkpoint, progress)
+    with np.errstate(all="ignore"):  # paths that overflow are counted
+        estimates = job.checked(summary.valid, jax.device_put(summary.estimates()))
+    counted = {key: Histogram(x, summary.counts[key]) for key, x in all_bins.items()}
+    stats = _statistics(
+        process, job, summary.paths, estimates, summary.exploded.astype(int), counted, recipe
+    )
+    stats.warn_of_explosions()
     return stats
 
 
-def _with_flag(job: Job) -> Job:
-    """A process's output `exploded` is always counted, whether or not it is recorded."""
-    outputs = job.layout.outputs
-    if "exploded" not in outputs:
-        return job
+def _statistics(
+    process: Any,
+    job: Job,
+    paths: int,
+    estimates: Mapping,
+    exploded: Any,
+    counted: Mapping | None = None,
+    recipe: Mapping | None = None,
+) -> Statistics:
+    mean, variance = (OrderedDict((name, x[i]) for name, x in estimates.items()) for i in (0, 1))
+    kinds = ["ever" if k in job.ever else x.dtype.kind for k, x in job.outputs().items()]
+    return Statistics(
+        **about(process, job, paths, exploded),
+        mean=mean,
+        variance=variance,
+        counted=dict(counted or {}),
+        kinds=tuple(kinds),
+        recipe=storage.Settings(recipe or {}),
+    )
 
-    def record(outputs: Mapping) -> OrderedDict:
-        return job.recorder(outputs) | {FLAG: outputs["exploded"].any()}
 
-    return with_fields(job, recorder=Staged(record, outputs))
-
-
-def _warn_of_explosions(run: Paths | Statistics) -> None:
-    if not is_tracer(run.exploded_paths) and (remark := run.explosions()):
-        warnings.warn(remark, RuntimeWarning, stacklevel=3)
-
-
-def _about(source: Any, job: Job, paths: int, exploded: Any) -> dict[str, Any]:
-    return {
-        "exploded_paths": jax.device_put(exploded),
-        "model": source.model if isinstance(source, Result) else source,
-        "regime": getattr(source, "regime", "market" if hasattr(source, "market") else None),
-        "times": job.packed.unpack().dates(),
-        "seed": job.seed,
-        "paths": paths,
-        "periods": job.periods,
-        "dtype": job.dtype,
+def _recipe(
+    process: Any, versus: Any, sides: Sequence[Job], levels: list, edges: Mapping[str, Edges]
+) -> dict[str, Any]:
+    """What two runs must share to be parts of one, beside the model and the usual settings."""
+    job = sides[0]
+    given = job.initial_shocks | job.shocks
+    recipe = {
+        "outputs": list(job.outputs()),
+        "record": fingerprint(job.recorder, job.layout.outputs),
+        "ever": list(job.ever),
+        "shocks": {name: storage.digest(x) for name, x in given.items()},
+        "controls": _controls(process),
+        "quantiles": levels,
+        "bins": {name: storage.digest(x.edges) for name, x in edges.items()},
     }
+    if versus is not None:
+        rival = {"regime": regime_of(versus), "controls": _controls(versus)}
+        recipe["versus"] = storage.summary(model_of(versus)) | rival
+    return {name: value for name, value in recipe.items() if value}
 
 
-def _checked(job: Job, valid: Mapping[str, Any], outputs: Mapping[str, Any]) -> OrderedDict:
-    """The outputs in their recorded order; bad parameters raise, or give NaN when traced."""
-    laws, process = {**job.layout.initial_laws, **job.layout.laws}, job.packed.unpack()
-    for name, ok in valid.items():
-        if not (is_tracer(ok) or ok):
-            law = laws[name]
-            raise InputError(
-                f"{type(process).__name__} drew {name!r} from a {type(law).__name__} with bad "
-                f"parameters: {law.requirement}."
-            )
-    if any(map(is_tracer, jax.tree.leaves(outputs))):
-        outputs = nan_unless(jnp.array([in_domain(process), *valid.values()]).all(), outputs)
-    return OrderedDict((name, outputs[name]) for name in job.recorder.shapes() if name != FLAG)
+def _controls(source: Any) -> str | None:
+    """The model and the regime say what was simulated, unless the user supplied the policy."""
+    supplied = isinstance(source, Result) and not hasattr(source.model, regime_of(source) or "")
+    arrays = jax.tree.leaves(getattr(source, "outputs", {}).get("control")) if supplied else []
+    return storage.digest(*(np.float32(x) for x in arrays)) if arrays else None
 
 
-def _keep(job: Job, first: Any, tiles: int, lanes: int, paths: Any = None) -> tuple[dict, dict]:
-    def observe(outputs: dict, *_: Any) -> dict:
-        return outputs | {FLAG: has_exploded(outputs, lanes)}
-
-    def tile(first: jax.Array) -> tuple[dict, dict]:
-        seen, valid = run_tile(job, first + jnp.arange(lanes), observe, _constant)
-        return dict(jax.vmap(jax.vmap(join), -1)(seen)), valid
-
-    outputs, valid = lax.map(tile, first + lanes * jnp.arange(tiles))
-    outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:paths], outputs)
-    return outputs, jax.tree.map(jnp.all, valid)
+def _levels(quantiles: Any) -> list[float]:
+    levels = np.atleast_1d(quantiles)
+    if levels.dtype.kind not in "fi" or levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+        raise InputError(f"quantiles must list levels between 0 and 1, not {quantiles!r}.")
+    return levels.tolist()
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _keep_all(job: Job, paths: int, lanes: int) -> tuple[dict, dict]:
-    return _keep(job, 0, math.ceil(paths / lanes), lanes, paths)
+def _targets(job: Job, target: Any) -> dict[str, float]:
+    targets = target if isinstance(target, Mapping) else dict.fromkeys(job.outputs(), target)
+    if target is not None and not all(
+        isinstance(x, int | float) and x > 0 for x in targets.values()
+    ):
+        raise InputError(
+            f"target_stderr must be a positive number, or one by name, not {target!r}."
+        )
+    return {} if target is None else dict(_by_output(job, targets))
 
 
-@jax.custom_jvp
-def _constant(log_probability: jax.Array) -> jax.Array:
-    return jnp.zeros_like(log_probability)
+def _by_output(job: Job, values: Any) -> Mapping[str, Any]:
+    if not isinstance(values, Mapping):
+        raise InputError("Give bins by output, as in bins={'error': np.linspace(-1, 1, 21)}.")
+    for name in values.keys() - job.outputs().keys():
+        raise UnknownNameError("recorded output", name, job.outputs())
+    return values
 
 
-@_constant.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple:
-    raise InputError(
-        "A single path has no derivative through a discrete draw. Differentiate a mean from "
-        "jl.monte_carlo instead, which accounts for the change in the probabilities."
+def _pilot_paths(job: Job) -> int:
+    """Every part of a run fits its bins to the same few paths, so that their counts add up."""
+    supplied = [len(x) for x in (job.initial_shocks | job.shocks).values() if len(x) > 1]
+    return min([_PILOT_PATHS, max(8, 2**22 // job.width()), *supplied])
+
+
+def _require_memory(job: Job, sketched: bool, edges: Mapping[str, Edges]) -> None:
+    numbers = sum(
+        x.size * (12 + 4 * (sketched * Sketch.SIZE + (edges[name].size if name in edges else 0)))
+        for name, x in job.outputs().items()
+    )
+    require_memory(
+        8 * numbers * job.rows * workers(),
+        f"Statistics for {job.rows:,} periods",
+        "Thin them with every=, or record fewer or smaller outputs.",
     )

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..core.batching import vmap_last
+from ..core.devices import memory_per_worker, workers
 from ..core.kernels import on_cpu
 from ..core.sharing import share, stored
-from ..core.tiles import workers
 from ..core.tracing import Staged
 from ..core.unroll import unroll
 from .generator import uniform_pairs
@@ -24,7 +24,8 @@ _CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
 _LARGE_LANES = (16, 8, 2, 1)
 _LARGE_TILE_NUMBERS = 2**21
 _GPU_LANES = (2**20, 2**16, 2**12, *_CPU_LANES)
-_GPU_TILE_NUMBERS = 2**26
+_GPU_BYTES_PER_NUMBER = 256  # with room for its noise and for intermediate values
+_GPU_PERIODS = 8  # in one turn of the loop, so that XLA can fuse them
 _TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
 _HISTORY_NUMBERS = 2**24
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
@@ -32,7 +33,9 @@ _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it s
 
 def lanes_for(job: Job, paths: int) -> int:
     """How many paths to run side by side. There are few choices, so few kernels to compile."""
-    choices, room = (_CPU_LANES, _CPU_TILE_NUMBERS) if on_cpu() else (_GPU_LANES, _GPU_TILE_NUMBERS)
+    choices, room = _CPU_LANES, _CPU_TILE_NUMBERS
+    if not on_cpu():
+        choices, room = _GPU_LANES, memory_per_worker() // _GPU_BYTES_PER_NUMBER
     most = min(paths, room // job.width())
     if on_cpu():
         most = min(most, max(_TILE_WORK // (job.width() * job.periods), 64))
@@ -74,40 +77,51 @@ def run_tile(
     examples = jax.eval_shape(lambda: inputs(_noise(laws, uniforms(0)), 0, 0))
     advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
 
+    def period(loop: tuple, noise: Mapping, within: Any, t: jax.Array) -> tuple[tuple, Any]:
+        (carry, rows), spare = loop, ragged and not job.is_large()
+        # Spare periods in the last block repeat the last real one, and are dropped below.
+        now = jnp.minimum(t, job.periods - 1) if spare else t
+        moved, outputs, log_probability = advance(carry, *inputs(noise, within, now), now)
+        if spare:
+            hold = partial(jnp.where, t < job.periods - 1)
+            moved = moved._replace(state=jax.tree.map(hold, moved.state, carry.state))
+        seen = observe(outputs, log_probability, now)
+        if rows is None:
+            return (moved, None), seen
+        row = jnp.where(t < job.periods, t // job.every, job.rows)  # later periods overwrite it
+        put = partial(lax.dynamic_update_index_in_dim, index=row, axis=0)
+        return (moved, jax.tree.map(put, rows, seen)), None
+
+    # A checkpoint makes a gradient store only the state and the noise.
     @partial(jax.checkpoint, prevent_cse=False)
-    def large_period(carry: Carry, t: jax.Array) -> tuple[Carry, Any]:
+    def large_period(loop: tuple, t: jax.Array) -> tuple[tuple, Any]:
         # Running the generator twice for a pair of periods costs less than storing its numbers.
         both = _noise(laws, _uniforms(job, laws, paths, t[None] // 2))
         noise = {name: stored(jnp.where(t % 2, x[1], x[0]))[None] for name, x in both.items()}
-        carry, outputs, log_probability = advance(carry, *inputs(noise, 0, t), t)
-        return carry, observe(outputs, log_probability, t)
+        return period(loop, noise, 0, t)
 
-    def one_block(outer: tuple, block: jax.Array) -> tuple[tuple, Any]:
-        noise = _noise(laws, outer[1])
+    def one_block(outer: tuple, _: None) -> tuple[tuple, Any]:
+        loop, noise, block = outer[0], _noise(laws, outer[1]), outer[2]
 
-        @partial(jax.checkpoint, prevent_cse=False)  # a gradient then stores only state and noise
-        def one_period(carry: Carry, within: jax.Array) -> tuple[Carry, Any]:
-            t = block * 2 * pairs + within
-            # Spare periods in the last block repeat the last real one, and are dropped below.
-            now = jnp.minimum(t, job.periods - 1) if ragged else t
-            moved, outputs, log_probability = advance(carry, *inputs(noise, within, now), now)
-            if ragged:
-                moved = moved._replace(
-                    state=jax.tree.map(
-                        partial(jnp.where, t < job.periods - 1), moved.state, carry.state
-                    )
-                )
-            return moved, observe(outputs, log_probability, now)
+        @partial(jax.checkpoint, prevent_cse=False)
+        def one_period(loop: tuple, within: jax.Array) -> tuple[tuple, Any]:
+            return period(loop, noise, within, block * 2 * pairs + within)
 
-        carry, seen = lax.scan(one_period, outer[0], jnp.arange(2 * pairs))
+        loop, seen = lax.scan(one_period, loop, jnp.arange(2 * pairs), unroll=min(fused, 2))
         # The next uniforms ride in the carry, or XLA would copy the generator into their users.
-        return (carry, uniforms(block + 1)), seen
+        return (loop, uniforms(block + 1), block + 1), seen
 
+    rows, first, fused = None, jnp.zeros((), int), 1 if on_cpu() else _GPU_PERIODS // 2
+    if job.every > 1:
+        row = jax.eval_shape(lambda *xs: observe(*advance(*xs)[1:], first), carry, *examples, first)
+        rows = jax.tree.map(lambda x: jnp.zeros((job.rows + 1, *x.shape), x.dtype), row)
     if job.is_large():
-        carry, seen = lax.scan(large_period, carry, jnp.arange(job.periods))
+        (carry, rows), seen = lax.scan(large_period, (carry, rows), jnp.arange(job.periods))
     else:
-        (carry, _), seen = lax.scan(one_block, (carry, uniforms(0)), jnp.arange(blocks))
-        seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: job.periods], seen)
+        outer = (carry, rows), uniforms(0), first
+        ((carry, rows), *_), seen = lax.scan(one_block, outer, length=blocks, unroll=fused)
+        seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), seen)
+    seen = jax.tree.map(lambda x: x[: job.rows], seen if rows is None else rows)
     return seen, {name: flags.all() for name, flags in carry.valid.items()}
 
 
@@ -153,6 +167,7 @@ def _batched_step(
 
 
 def _uniforms(job: Job, laws: Mapping, paths: jax.Array, pairs: jax.Array) -> dict:
+    paths = paths + job.first_path
     return {
         name: uniform_pairs(job.seed, name, paths, pairs, math.prod(law.full_shape()))
         for name, law in laws.items()

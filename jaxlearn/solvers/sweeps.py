@@ -158,7 +158,7 @@ def _evaluate(
     settings = {"job": "sweep", "outputs": list(outputs)}
     if path is not None or jax.process_count() > 1:
         grid = [[name, storage.digest(axis)] for name, axis in axes.items()]
-        settings |= storage.to_json(packed.unpack()) | {"grid": grid}
+        settings |= storage.summary(packed.unpack()) | {"grid": grid}
     (tile,) = hosts.agree(settings, _tile_size(program, total))
     examples = (np.zeros((tile, len(axes))),)
     kernel = on_each_device(host_jit(_tile), (program, packed), examples, (), -(-total // tile))
