@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
 import equinox as eqx
@@ -138,6 +138,13 @@ class Model(eqx.Module, metaclass=_NamesTypos):
         """This model with static sizes to suit the `values` that its traced parameters may take."""
         return self
 
+    def stand_in(self, free: Sequence[str]) -> tuple["Model", list[str], Callable] | None:
+        """For `free` parameters that cannot move one by one, such as rows that sum to 1.
+
+        Gives a model to search instead, its free names, and a function from it back to this kind.
+        """
+        return None
+
     def __repr__(self) -> str:
         shown = (f"{name}={tables.text(value)}" for name, value, _ in parameters(self))
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -153,7 +160,7 @@ def parameters(model: Model, prefix: str = "") -> Iterator[tuple[str, Any, Decla
         nested = _nested(field.name, value)
         for address, inner in nested.items():
             yield from parameters(inner, f"{prefix}{address}.")
-        if not nested:
+        if not nested or not any(map(_public_fields, nested.values())):
             yield prefix + field.name, value, field.metadata.get("declaration")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.coordinates import Coordinates, latin_hypercube
 from ..core.errors import ConvergenceError, InputError, whole_number
-from ..core.model import Model, check, in_domain, parameters, value_of
+from ..core.model import Model, check, in_domain, parameters, value_of, with_fields
 from ..core.plotting import Curve, Panel
 from ..core.results import Result, Variable
 from ..core.tables import Table
@@ -109,11 +109,13 @@ def optimize(
     if not (isinstance(tolerance, float) and 0 < tolerance < 1e-2):
         raise InputError(f"tolerance must be a number in (0, 0.01), not {tolerance!r}.")
     check(model)
-    space, sign = Coordinates(model, free, bounds), -1 if maximize else 1
+    free = (free,) if isinstance(free, str) else tuple(free)
+    model, names, restore = model.stand_in(free) or (model, free, lambda same: same)
+    space, sign = Coordinates(model, names, bounds), -1 if maximize else 1
     if not space.names:
         raise InputError("free must name a parameter to move.")
     origins = _origins(space, model, starts, whole_number("seed", seed, 0))
-    function = _on_coordinates(objective, model, space, origins, sign)
+    function = _on_coordinates(lambda m: objective(restore(m)), model, space, origins, sign)
 
     def evaluate(position: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = _value_and_slope(function, position)
@@ -123,10 +125,11 @@ def optimize(
     descents = [search.descend(origin, optimizer) for origin in origins]
     if all(np.isnan(x.history[-1]) for x in descents):
         objective(
-            model.replace(**space.named(space.exact_values(origins[0])))
+            restore(model.replace(**space.named(space.exact_values(origins[0]))))
         )  # may name the cause
         raise ConvergenceError("The objective or its gradient is not finite at any start.")
     optimum = _optimum(descents, model, space, sign)
+    optimum = with_fields(optimum, model=restore(optimum.model), free=free)
     if throw and not optimum.converged:
         raise ConvergenceError(
             f"{optimum.message} The best point is {optimum.model!r}. Give bounds, other starts or "
