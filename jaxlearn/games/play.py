@@ -13,8 +13,9 @@ from ..core.errors import InputError
 from ..core.model import parameter
 from ..core.tracing import is_tracer
 from ..simulation.distributions import Bernoulli, Categorical, Distribution, Uniform
+from ..simulation.paths import simulate
 from ..simulation.process import Process
-from ..simulation.run import monte_carlo, simulate
+from ..simulation.run import monte_carlo
 from .attractions import AttractionRule
 from .design import is_symmetric
 from .ewa import EWA

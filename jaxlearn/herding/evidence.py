@@ -15,8 +15,8 @@ from ..core.model import Real, check, in_domain, parameter, with_fields
 from ..core.tracing import nan_unless
 from ..estimation.protocol import Likelihood
 from ..simulation.distributions import Bernoulli, Distribution
+from ..simulation.paths import simulate
 from ..simulation.process import Process
-from ..simulation.run import simulate
 from .beliefs import binary_signal, two_states
 from .data import ABSENT, LastMovers, Sequences
 from .forward import every_history, tree_periods

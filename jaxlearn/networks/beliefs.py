@@ -12,7 +12,7 @@ from ..core.errors import InputError, LimitError, whole_number
 from ..core.plotting import Curve, Panel
 from ..core.results import Result, Variable, path_table
 from ..core.tables import Table
-from ..simulation.run import simulate
+from ..simulation.paths import simulate
 from .learning import NetworkLearning
 from .network import as_graph
 from .rules import Bayes
