@@ -26,7 +26,7 @@ def workers() -> int:
 
 def memory_per_worker() -> int:
     """The bytes that each of the `workers` can count on."""
-    limits = [(device.memory_stats() or {}).get("bytes_limit") for device in local_devices()]
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in local_devices()]
     return (
         min(limits) * len(limits) if all(limits) else psutil.virtual_memory().total
     ) // workers()

@@ -36,7 +36,9 @@ def gather(tree: T) -> list[T]:
             "Another host has stopped, so this run cannot go on. With checkpoint=, the same call "
             "resumes it."
         ) from error
-    return [structure.unflatten(map(np.array, row.copy().view(record)[0])) for row in rows]
+    return [
+        jax.tree.unflatten(structure, map(np.array, row.copy().view(record)[0])) for row in rows
+    ]
 
 
 def agree(settings: Mapping[str, Any], *sizes: int) -> list[int]:

@@ -48,7 +48,7 @@ class Declaration:
                 raise InputError(f"{name} must be a number in {self.domain}, not {value!r}.")
             if value.ndim not in (self.ndim, self.ndim + self.per_period) or value.size == 0:
                 wanted = f"a {self.ndim}-dimensional array" if self.ndim else "one number"
-                wanted += " (or one per period)" * self.per_period
+                wanted += " or a list of them," * self.per_period
                 raise InputError(
                     f"{name} must be {wanted} in {self.domain}, not an array of shape "
                     f"{value.shape}. To try several values, use jl.sweep or jax.vmap."

@@ -114,7 +114,7 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
         if curve.top is not None:
             tops = np.reshape(curve.top, lines.shape)
             shade = 0.15 + 0.1 * sum(other.top is not None for other in panel.curves[:place])
-            options = {"color": _COLOURS[0], "alpha": min(shade, 0.5), "linewidth": 0}
+            options: Any = {"color": _COLOURS[0], "alpha": min(shade, 0.5), "linewidth": 0}
             axes.fill_between(x, lines[:, 0], tops[:, 0], label=curve.name, **options)
             continue
         for entry, line in enumerate(lines.T[:_MAX_ENTRIES]):

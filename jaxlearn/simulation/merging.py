@@ -83,7 +83,7 @@ def _from_xarray(data: "xarray.Dataset") -> Statistics:
     rows = data.sizes["period"]
     return Statistics(
         model=storage.SavedModel(about["model"], about["parameters"]),
-        seed=np.uint64(about["seed"]),  # type: ignore[arg-type]
+        seed=np.uint64(about["seed"]),
         spans=tuple(map(tuple, json.loads(about["spans"]))),
         periods=int(about["periods"]),
         every=int(about["every"]),

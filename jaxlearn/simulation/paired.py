@@ -58,7 +58,7 @@ def paired(first: Job, second: Job) -> PairedJob:
         flags = [side[FLAG] for side in (ours, theirs) if FLAG in side]
         return found | ({FLAG: jnp.stack(flags).any()} if flags else {})
 
-    fields = vars(first) | {"recorder": Staged(differences, ours, theirs), "ever": ()}
+    fields: Any = vars(first) | {"recorder": Staged(differences, ours, theirs), "ever": ()}
     return PairedJob(**fields, pair=(first, second))
 
 
@@ -79,5 +79,5 @@ def _shared(ours: Mapping, theirs: Mapping) -> dict:
 def _joined(carries: tuple[Carry, ...] | list[Carry]) -> Carry:
     first, second = carries
     names = first.valid | second.valid
-    valid = {name: first.valid.get(name, True) & second.valid.get(name, True) for name in names}
+    valid: Any = {name: first.valid.get(name, True) & second.valid.get(name, True) for name in names}
     return Carry((first, second), first.log_probability + second.log_probability, valid, {})

@@ -55,7 +55,7 @@ def simulate(
     paths = paths or 1
     outputs, valid = keep(job, paths, progress)
     exploded = outputs.pop(FLAG).sum(0)
-    outputs = job.checked(valid, jax.device_put(outputs))
+    outputs = job.checked(valid, jax.tree.map(jnp.asarray, outputs))
     runs = Paths(**about(process, job, paths, exploded), outputs=outputs)
     if FLAG in job.recorder.shapes():  # a kept infinity hides nothing, and may be meant
         runs.warn_of_explosions()

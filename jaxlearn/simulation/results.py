@@ -24,7 +24,7 @@ class Run(Result):
     """What both kinds of simulation remember about how they were made."""
 
     model: Model
-    seed: jax.Array
+    seed: Any
     spans: tuple[tuple[int, int], ...] = eqx.field(static=True)
     """The indices of the paths, as ranges."""
     periods: int = eqx.field(static=True)
@@ -32,9 +32,9 @@ class Run(Result):
     dtype: str = eqx.field(static=True)
     regime: str | None = eqx.field(static=True)
     """The solution that was simulated, if any: "market", "planner" and so on."""
-    times: jax.Array | None
+    times: Any
     """The date of each row, in a model in continuous time."""
-    exploded_paths: jax.Array
+    exploded_paths: Any
     """In each period, how many paths the process calls exploded or have an overflowing output."""
 
     @property

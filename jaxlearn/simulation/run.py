@@ -134,7 +134,7 @@ def _recipe(
     """What two runs must share to be parts of one, beside the model and the usual settings."""
     job = sides[0]
     given = job.initial_shocks | job.shocks
-    recipe = {
+    recipe: dict[str, Any] = {
         "outputs": list(job.outputs()),
         "record": fingerprint(job.recorder, job.layout.outputs),
         "ever": list(job.ever),

@@ -19,7 +19,7 @@ from ..core.unroll import unroll
 from .generator import uniform_pairs
 from .job import Carry, Job
 
-_CPU_LANES = (512, 64, 8, 1)
+_CPU_LANES: tuple[int, ...] = (512, 64, 8, 1)
 _CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
 _LARGE_LANES = (16, 8, 2, 1)
 _LARGE_TILE_NUMBERS = 2**21

@@ -281,7 +281,7 @@ def test_exploded_paths_are_counted_and_reported():
             found = growth(starts)
         assert found.exploded_paths.tolist() == [0, high, *[high + low] * 3]
         assert f"{high + low} of 1,031" in repr(found)
-        assert found.to_xarray().attrs["exploded_paths"] == high + low
+        assert found.to_xarray()["exploded_paths"].max() == high + low
         close(jax.jit(growth)(starts).exploded_paths, found.exploded_paths)
     assert list(found.mean) == ["x"]
     assert not np.isfinite(found.mean["x"][-1]).any()
