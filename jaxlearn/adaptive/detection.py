@@ -13,7 +13,7 @@ from ..core.plotting import Curve, Panel
 from ..core.results import Result, Variable
 from ..core.tables import Table
 from ..core.tracing import is_tracer, nan_unless
-from ..simulation.run import simulate
+from ..simulation.paths import simulate
 
 _TESTS = {"chow": "Chow", "durbin_watson": "Durbin-Watson"}
 _BATCH_NUMBERS = 2**18
