@@ -12,7 +12,8 @@ from ..core.model import Model
 from ..core.plotting import Curve, Panel
 from ..core.results import NamedOutputs, Result, Variable, entry_axes, path_table
 from ..core.tables import Table
-from ..simulation.results import Paths, Statistics
+from ..simulation.results import Paths
+from ..simulation.statistics import Statistics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
