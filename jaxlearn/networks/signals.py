@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.sharing import stored
 from ..core.tracing import is_tracer
+from ..core.unroll import MAX_ENTRIES
 from ..simulation.distributions import Discrete
 from .checks import TOLERANCE, as_floats, require_probabilities, rescaled, sums_to_one, totals
 
@@ -141,7 +143,8 @@ def _inverse(probabilities: jax.Array, noise: jax.Array) -> jax.Array:
     if outcomes > _FEW_SIGNALS:
         return (below[:, :-1] < noise[:, None]).sum(-1).astype(_dtype(outcomes))
     passed = (below[:, signal] < noise for signal in range(outcomes - 1))
-    return functools.reduce(jnp.add, passed, jnp.zeros(noise.shape, _dtype(outcomes)))
+    signals = functools.reduce(jnp.add, passed, jnp.zeros(noise.shape, _dtype(outcomes)))
+    return stored(signals) if signals.size > MAX_ENTRIES else signals  # a byte, not a float, each
 
 
 def _dtype(outcomes: int) -> Any:
