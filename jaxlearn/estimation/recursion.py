@@ -21,7 +21,7 @@ from ..core.kernels import on_cpu, one_kernel
 from ..core.sharing import share
 from ..core.unroll import split, unroll
 
-_LANES = 128
+_LANES = 64
 _MAX_DIRECTIONS = 32  # beyond this, one backward pass is cheaper
 
 

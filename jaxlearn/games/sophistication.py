@@ -121,6 +121,10 @@ class SophisticatedEWA(AbstractEWA):
             )
         return super().for_panel(panel)
 
+    def has_jumps(self) -> bool:
+        """Where there are several equilibria, the principal branch can switch between them."""
+        return True
+
     def prepare(self, data: Any, free: Sequence[str]) -> tuple[Self, Any]:
         rule, panel = super().prepare(data, free)
         unset = "lam_s" in free and rule.lam_s is None

@@ -120,23 +120,25 @@ class StrategicTeaching(LearningRule):
         room = known.about
         actions = jnp.arange(len(room.teacher))
 
-        def of_plans(state: Any, periods: int) -> jax.Array:
-            """One axis for each period's action."""
+        def payoffs(state: Any, periods: int) -> tuple[jax.Array, jax.Array]:
+            """This period's for each action, and the later ones' with an axis for each period."""
             shares = jax.nn.softmax(choice_logits(self.learner, state, room.known))
             now = (room.teacher * shares).sum(1)
             if periods == 1:
-                return now
+                return now, jnp.zeros_like(now)
 
             def after(own: jax.Array, theirs: jax.Array) -> jax.Array:
-                return of_plans(self._taught(state, own, theirs, room), periods - 1)
+                then, later = payoffs(self._taught(state, own, theirs, room), periods - 1)
+                return then.reshape(-1, *[1] * (periods - 2)) + self.discount * later
 
-            later = jax.vmap(jax.vmap(after, (None, 0), -1), (0, None))(actions, actions)
-            return now.reshape(-1, *[1] * (periods - 1)) + self.discount * (later * shares).sum(-1)
+            paths = jax.vmap(jax.vmap(after, (None, 0), -1), (0, None))(actions, actions)
+            return now, (paths * shares).sum(-1)
 
-        values = of_plans(state, self.horizon)
-        while values.ndim > 1:
-            values = known.mask(values, -jnp.inf).max(-1)
-        return values
+        # The best plan is picked before discounting, since at discount 0 all plans would tie.
+        now, later = payoffs(state, self.horizon)
+        while later.ndim > 1:
+            later = known.mask(later, -jnp.inf).max(-1)
+        return now + self.discount * later
 
 
 @eqx.filter_jit

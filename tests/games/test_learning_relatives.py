@@ -151,7 +151,10 @@ def test_sophisticated_group_responds_to_each_opponent():
 def test_teaching():
     close(StrategicTeaching(RULE, horizon=1).values(STAG), [8, 7.592125961])
     close(StrategicTeaching(RULE, horizon=4).values(STAG), [32, 32.07391756])
-    close(total(StrategicTeaching(RULE, 0.4, horizon=1)), -19.04831649)
+    myopic = StrategicTeaching(RULE, 0.4, discount=0)
+    close(total(myopic), -19.04831649)
+    slope = jax.grad(lambda x: myopic.replace(discount=x).log_likelihood(PAIRS).sum())(0.0)
+    close(slope, (total(myopic.replace(discount=1e-7)) - total(myopic)) / 1e-7, rtol=1e-5)
 
     def logits(role, past):
         own, theirs = (np.moveaxis(np.asarray(WIDE.payoffs)[i], role, 0) for i in (role, 1 - role))
