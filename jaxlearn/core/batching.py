@@ -99,8 +99,14 @@ def _fold(step: JaxprEqn, x: jax.Array, axis: int) -> jax.Array:
     combine, length = _FOLDS[step.primitive.name], x.shape[axis]
     size, left = divmod(length, min(length, _SLICES))
     slices = (lax.slice_in_dim(x, at, at + size, axis=axis) for at in range(left, length, size))
-    folded = stored(functools.reduce(combine, slices)) if size > 1 else functools.reduce(combine, slices)
+    folded = (
+        stored(functools.reduce(combine, slices)) if size > 1 else functools.reduce(combine, slices)
+    )
     if size == 1 and not left:
         return folded.squeeze(axis)
     (total,) = _bind(step, folded)
-    return combine(total, _fold(step, lax.slice_in_dim(x, 0, left, axis=axis), axis)) if left else total
+    return (
+        combine(total, _fold(step, lax.slice_in_dim(x, 0, left, axis=axis), axis))
+        if left
+        else total
+    )

@@ -71,10 +71,9 @@ class Counts(Data):
         return jax.ops.segment_sum(values, self.clusters, self.n_clusters)
 
     def __repr__(self) -> str:
-        sizes = (
-            f"{len(self.counts):,} rows, {self.n_clusters:,} clusters, {len(self.games):,} games"
-        )
-        return f"Counts({sizes}{'' if is_tracer(self.counts) else f', {self.n_obs:,.10g} choices'})"
+        choices = "" if is_tracer(self.counts) else f", choices={self.n_obs:.10g}"
+        sizes = f"rows={len(self.counts)}, clusters={self.n_clusters}, games={len(self.games)}"
+        return f"Counts({sizes}{choices})"
 
 
 def _is_one_row(game: AbstractGame, counts: list) -> bool:

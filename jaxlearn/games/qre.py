@@ -156,7 +156,9 @@ class Equilibrium(Outcome):
             )
         if not count:
             return np.zeros(0)
-        curve = _whole_branch(self.game, float(self.model.lam))
+        curve = _branch(self.game, float(self.model.lam), continuation.LONGEST_STEP)
+        if self.n_turning_points > curve.passed[TURNING_POINT]:  # this is a later crossing
+            curve = _whole_branch(self.game, float(self.model.lam))
         return _singular(curve, kind)[: int(count)] / _stakes(self.game)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -79,5 +80,7 @@ def _shared(ours: Mapping, theirs: Mapping) -> dict:
 def _joined(carries: tuple[Carry, ...] | list[Carry]) -> Carry:
     first, second = carries
     names = first.valid | second.valid
-    valid: Any = {name: first.valid.get(name, True) & second.valid.get(name, True) for name in names}
+    valid: Any = {
+        name: first.valid.get(name, True) & second.valid.get(name, True) for name in names
+    }
     return Carry((first, second), first.log_probability + second.log_probability, valid, {})
