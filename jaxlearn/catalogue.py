@@ -1,45 +1,52 @@
 """The built-in models, by name."""
 
+import importlib
+import inspect
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from . import adaptive, adoption, games, gaussian, herding, networks
 from .core import storage
 from .core.errors import InputError, UnknownNameError
 from .core.model import Model
 
-_FAMILIES = (gaussian, adoption, herding, networks, adaptive, games)
+_FAMILIES = ("gaussian", "adoption", "herding", "networks", "adaptive", "games")
 
 
 def models() -> dict[str, type[Model]]:
-    """Each built-in model under its command-line name, such as `burguet-vives`."""
-    return {
-        re.sub(r"(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower(): cls for cls in _public().values()
-    }
+    """Each built-in model, or part of one, under a command-line name such as `burguet-vives`."""
+    return {re.sub(r"(?<=[a-z])(?=[A-Z])", "-", cls.__name__).lower(): cls for _, cls in _public()}
 
 
 def find(name: str) -> type[Model]:
     """The model with this name, whatever its letter case, hyphens or family prefix."""
     letters = re.sub(r"[-_ ]", "", name.rpartition(".")[2].lower())
-    for known, cls in _public().items():
+    for known, cls in _public():
         if known.lower() == letters:
             return cls
     raise UnknownNameError("model", name, models())
 
 
-def _public() -> dict[str, type[Model]]:
-    named = ((name, getattr(family, name)) for family in _FAMILIES for name in family.__all__)
-    return {name: x for name, x in named if isinstance(x, type) and issubclass(x, Model)}
+def _public() -> Iterator[tuple[str, type[Model]]]:
+    """A family is imported only once it is reached, which keeps commands quick to start."""
+    for family in (importlib.import_module(f".{name}", __package__) for name in _FAMILIES):
+        for name in family.__all__:
+            x = getattr(family, name)
+            if isinstance(x, type) and issubclass(x, Model) and not inspect.isabstract(x):
+                yield name, x
 
 
 def load_model(path: str | os.PathLike) -> Model:
     """Rebuild the built-in model that a saved `.nc` result came from."""
+    from .estimation.mixtures import LatentClasses
+
     attributes = storage.load(path).attrs
     if not {"model", "parameters"} <= attributes.keys():
         raise InputError(f"{path} does not say which model it came from.")
-    built_in = {storage.model_name(cls): cls for cls in models().values()}
+    classes: list[type[Model]] = [*models().values(), LatentClasses]
+    built_in = {storage.model_name(cls): cls for cls in classes}
 
     def rebuild(value: Any) -> Any:
         if isinstance(value, list):

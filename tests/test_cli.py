@@ -2,13 +2,14 @@ import json
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from helpers import close
 
 import jaxlearn as jl
 from jaxlearn import catalogue
-from jaxlearn.cli import main
+from jaxlearn.cli import commands, main
 
 
 @pytest.fixture
@@ -87,7 +88,10 @@ def test_models(run):
         ("simulate vives --regime planer", "Did you mean 'planner'"),
         ("simulate vives --paths 1e12 --keep-paths", "GiB"),
         ("solve vives --times 1", "--times does not apply"),
-        ("simulate bru-vives", "no dates"),
+        ("simulate bru-vives", "Try solve or sweep"),
+        ("solve play", "Try simulate"),
+        ("solve constant-gain", "a part of other models"),
+        ("solve cobweb gain=constnt-gain", "Did you mean 'constant-gain'"),
         ("sweep vives tau_u=5", "several values"),
         ("sweep vives tau_u=1:2", "first:last:count"),
         ("sweep vives tau_u=1:2:1e12", "count"),
@@ -114,19 +118,44 @@ def test_imports(code, monkeypatch):
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("name", [name for name in catalogue.models() if name != "vives"])
+def having(command):
+    return [name for name, cls in catalogue.models().items() if command in commands._commands(cls)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", having("solve"))
 def test_every_model_solves_sweeps_plots_and_reloads(run, name):
-    found = json.loads(run(f"solve {name} --json --out both.nc --plot both.png"))
-    model = jl.load_model("both.nc")
-    assert found["market"]["converged"]
-    assert found["relative_loss"] == model.compare().relative_loss
-    first, value = next(iter(found["parameters"].items()))
-    swept = json.loads(run(f"sweep {name} {first}={value},0.4 --json"))
-    close(swept["relative_loss"][0], found["relative_loss"])
-    if hasattr(model, "histories"):
-        assert "5 paths of the planner" in run(
-            f"simulate {name} --regime planner --paths 5 --periods 3"
-        )
+    found = json.loads(run(f"solve {name} --json --out solved.nc --plot solved.png"))
+    model = jl.load_model("solved.nc")
+    assert jax.tree.all(jax.tree.map(np.array_equal, model, catalogue.find(name)()))
+    first = model.answers()[0]
+    expected = {"relative_loss": found["relative_loss"]} if "planner" in found else found[first]
+    real = [(k, x) for k, x in found["parameters"].items() if isinstance(x, float)]
+    for parameter, value in real[:1]:
+        swept = json.loads(run(f"sweep {name} {parameter}={value},{0.99 * value} --json"))
+        shared = [k for k in expected if k in swept and not isinstance(swept[k], str | dict)]
+        assert shared or name == "waiting-game"
+        for output in shared:
+            close(swept[output][0], np.ravel(expected[output])[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", having("simulate"))
+def test_every_process_simulates(run, name):
+    timing = "timing=lagged" * (name == "linear-model")
+    line = f"simulate {name} {timing} --paths 5 --periods 3 --out run.nc --plot run.png"
+    assert "5 paths" in run(line)
+    assert type(jl.load_model("run.nc")) is catalogue.find(name)
+
+
+def test_parts_are_named_and_matrices_typed(run):
+    found = json.loads(run("solve cobweb gain=constant-gain gain.value=0.1 alpha=-2 --json"))
+    assert found["parameters"]["gain"]["parameters"] == {"value": 0.1}
+    assert (found["e_stability"]["stable"], found["e_stability"]["iteratively_stable"]) == (1, 0)
+    found = json.loads(
+        run("solve network-learning influence=0.5,0.5;0.25,0.75 rule=log-linear --json")
+    )
+    assert found["diagnose"]["learns"]
 
 
 def test_other_spellings_and_options(run):

@@ -69,6 +69,9 @@ def survey(name, draws):
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 1000
-    names = [cls.__name__ for cls in catalogue.models().values()]
+    names = [
+        *dict.fromkeys(getattr(jl.gaussian, x).__name__ for x in jl.gaussian.__all__),
+        "Copeland",
+    ]
     passed = [survey(name, count) for name in names]
     sys.exit(not all(passed))

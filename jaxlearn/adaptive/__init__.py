@@ -1,11 +1,10 @@
 """Adaptive learning: agents who forecast by statistics, and whether they learn the equilibrium."""
 
-from .algorithm import RecursiveAlgorithm as RecursiveAlgorithm
+from .algorithm import RecursiveAlgorithm
 from .cobweb import Cobweb
 from .detection import specification_tests
 from .forecaster import Forecaster
-from .gains import AgeGain, ConstantGain, DecreasingGain
-from .gains import Gain as Gain
+from .gains import AgeGain, ConstantGain, DecreasingGain, Gain
 from .linear import LinearModel
 from .new_keynesian import NewKeynesian, stability_map
 from .regression import exact_start
@@ -14,15 +13,16 @@ from .selection import Selection
 from .stability import Stability, e_stability, fixed_points
 from .surveys import Survey
 
-# Gain and RecursiveAlgorithm are only for subclassing, so the catalogue of models leaves them out.
 __all__ = [
     "AgeGain",
     "Cobweb",
     "ConstantGain",
     "DecreasingGain",
     "Forecaster",
+    "Gain",
     "LinearModel",
     "NewKeynesian",
+    "RecursiveAlgorithm",
     "Selection",
     "Stability",
     "Survey",

@@ -2,7 +2,7 @@
 
 import abc
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -87,6 +87,9 @@ class Learning(Process):
         """The fixed point of the T-map that a search from the initial beliefs finds."""
         return Stability.certify(_nearest_fixed_point, self)
 
+    def answers(self) -> Sequence[str]:
+        return ("e_stability",)
+
     def equilibria(self) -> jax.Array:
         """The beliefs that plots compare with those that are learnt; a row per equilibrium."""
         return self.e_stability().beliefs[None]
@@ -142,7 +145,7 @@ class RecursiveAlgorithm(Learning):
 
     Write `direction`, and `draws` unless one standard normal `eta` will do. Add `t_map`, such that
     the mean direction is t_map(beliefs) - beliefs, to have `e_stability` and `mean_dynamics`. If
-    periods are linked by more than beliefs, write `initial_world` and `advance` instead.
+    periods are linked by more than beliefs, also write `initial_world` and `advance`.
     """
 
     gain: Gain = gain_field(kw_only=True)
@@ -155,9 +158,9 @@ class RecursiveAlgorithm(Learning):
     def draws(self, state: State) -> Mapping[str, Distribution]:
         return {"eta": Normal()}
 
+    @abc.abstractmethod
     def direction(self, beliefs: jax.Array, draws: Mapping[str, jax.Array]) -> jax.Array:
         """Q_t, which has the shape of the beliefs."""
-        raise InputError(f"{type(self).__name__} needs a method direction(beliefs, draws).")
 
     def advance(
         self, beliefs: jax.Array, world: Any, draws: Mapping[str, jax.Array], t: jax.Array

@@ -96,8 +96,8 @@ class Cobweb(Regression):
         money + velocity = p_t + output, each being its mean + its loadings' w_{t-1} + shock
         """
         given = natural_output, surprise_slope, money_mean, velocity_mean
-        given += money_loadings, velocity_loadings, output_sd, money_sd, velocity_sd
-        return cls(**_reduced(_Lucas(*given)) | learning)
+        shocks = money_loadings, velocity_loadings, output_sd, money_sd, velocity_sd
+        return cls(**_reduced(_Lucas(*given, *shocks)) | learning)
 
     def constraints(self) -> Mapping[str, Any]:
         return {"an alpha other than 1": self.alpha != 1} | self.regression_conditions()

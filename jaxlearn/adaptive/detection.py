@@ -97,12 +97,12 @@ def detection(model: Model, paths: Any, periods: Any, seed: Any, level: Any) -> 
     paths = whole_number("paths", paths)
     runs = simulate(model, paths, periods, seed, record=["regressors", "price"])
     tests = specification_tests(runs["regressors"], runs["price"])
-    rates = [
+    chow, durbin_watson = [
         jnp.where(jnp.isnan(p), jnp.nan, p < level).mean()
         for p in (tests.chow_p, tests.durbin_watson_p)
     ]
     about = jnp.asarray(level), jnp.asarray(runs.seed), runs.exploded_paths[-1]
-    return Detection(model, *rates, *about, runs.paths, runs.periods)
+    return Detection(model, chow, durbin_watson, *about, runs.paths, runs.periods)
 
 
 @jax.jit

@@ -141,10 +141,10 @@ class LinearModel(Regression):
         `roots` picks n of the 2n roots by their place in order of modulus, counted from 0.
         """
         roots, chosen = self._choose(roots)
-        found, residual, converged = certified(
+        (A, B, C), residual, converged = certified(
             _equilibrium, self, chosen, what="solution", advice=_NO_SOLUTION
         )
-        return Equilibrium(self, *found, converged, residual, roots)
+        return Equilibrium(self, A, B, C, converged, residual, roots)
 
     def solutions(self) -> list[Equilibrium]:
         """Every distinct real solution that a choice of roots gives, from the smallest roots up."""
@@ -172,6 +172,9 @@ class LinearModel(Regression):
         blocks = "DT_A", "DT_B", "DT_C"
         chosen = self._choose(roots)[1]
         return Stability.certify(_stability, self, chosen, blocks=blocks, advice=_NO_SOLUTION)
+
+    def answers(self) -> Sequence[str]:
+        return "ree", "determinacy", *["e_stability"] * (self.timing != "unset")
 
     def belief_shape(self) -> tuple[int, ...]:
         n, m = self.sizes()

@@ -1,5 +1,6 @@
 """Bullard and Mitra's New Keynesian model: which interest rate rules can be learnt?"""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -59,6 +60,9 @@ class NewKeynesian(Model):
 
     def e_stability(self) -> Stability:
         return self.linear().e_stability()
+
+    def answers(self) -> Sequence[str]:
+        return "e_stability", "determinacy", "ree"
 
     def as_process(self, periods: int | None) -> LinearModel:
         """Simulating the model means simulating `linear()`."""
@@ -131,5 +135,5 @@ def stability_map(model: LinearModel | NewKeynesian, /, **grid: Any) -> Stabilit
 
     found = sweep(verdicts, model, **grid)
     axes = tuple(found[name].values for name in grid)
-    flags = (found[name].values == 1 for name in ("determinate", "stable"))
-    return StabilityMap(model, axes, *flags, found["largest"].values, tuple(grid))
+    determinate, stable = (found[name].values == 1 for name in ("determinate", "stable"))
+    return StabilityMap(model, axes, determinate, stable, found["largest"].values, tuple(grid))

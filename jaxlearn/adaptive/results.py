@@ -73,14 +73,15 @@ def plot_beliefs(run: Paths | Statistics, ax: "Axes | None" = None, *, show: Any
     if not all(isinstance(i, int | np.integer) and 0 <= i < len(names) for i in show):
         raise InputError(f"show must list positions from 0 to {len(names) - 1}, not {show}.")
 
-    periods = np.unique(np.linspace(0, run.periods - 1, _PLOTTED_PERIODS).astype(int))
+    rows = np.unique(np.linspace(0, len(run.kept_periods()) - 1, _PLOTTED_PERIODS).astype(int))
+    periods = run.kept_periods()[rows]
     shape = len(periods), len(names)
     if isinstance(run, Paths):
-        paths = np.asarray(run["beliefs"])[:, periods].reshape(-1, *shape)
+        paths = np.asarray(run["beliefs"])[:, rows].reshape(-1, *shape)
         with np.errstate(all="ignore"):
             samples, mean, sd = paths[:_SAMPLE_PATHS].T, paths.mean(0), paths.std(0)
     else:
-        mean, variance = (np.asarray(x["beliefs"])[periods] for x in (run.mean, run.variance))
+        mean, variance = (np.asarray(x["beliefs"])[rows] for x in (run.mean, run.variance))
         samples, mean, sd = None, mean.reshape(shape), np.sqrt(variance).reshape(shape)
     times = np.asarray(model.gain.clock(run.periods))[periods]
     ode = _if_found(lambda: model.mean_dynamics(times).beliefs.reshape(shape))

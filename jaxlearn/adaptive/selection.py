@@ -1,6 +1,6 @@
 """A nonlinear model in which learning selects among steady states."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -57,6 +57,9 @@ class Selection(Learning):
     def e_stability(self) -> Stability:
         """Of `ree()`; see `steady_states` for them all."""
         return Stability.certify(_selected, self)
+
+    def answers(self) -> Sequence[str]:
+        return "steady_states", "e_stability"
 
     def equilibria(self) -> jax.Array:
         return self.steady_states().values

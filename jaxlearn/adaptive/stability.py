@@ -47,10 +47,10 @@ class Stability(Result):
         advice: str = _SEARCH_ADVICE,
     ) -> Self:
         """From `(beliefs, eigenvalues), residual = function(model, *arguments)`."""
-        found, residual, converged = certified(
+        (beliefs, eigenvalues), residual, converged = certified(
             function, model, *arguments, what="search for a fixed point", advice=advice
         )
-        return cls(model, *found, converged, residual, tuple(blocks))
+        return cls(model, beliefs, eigenvalues, converged, residual, tuple(blocks))
 
     @property
     def largest_real_parts(self) -> jax.Array:
@@ -136,7 +136,7 @@ def fixed_points(t_map: Callable, guesses: Any) -> list[Stability]:
     points, kept = np.asarray(found._flat_beliefs()), list[int]()
     for i in sorted(np.flatnonzero(found.converged), key=lambda i: found.residual[i]):
         if not any(np.allclose(points[i], points[j], _SAME_POINT, _SAME_POINT) for j in kept):
-            kept.append(i)
+            kept.append(int(i))
     if not kept:
         raise ConvergenceError(f"None of the {len(points)} searches converged. {_SEARCH_ADVICE}")
     kept.sort(key=lambda i: tuple(points[i].round(8)))
@@ -156,7 +156,7 @@ def fixed_point(t_map: Callable, parameters: Any, guess: Any) -> tuple[tuple, ja
     def gap(parameters: Any, x: jax.Array) -> jax.Array:
         return mapped(parameters, x) - x
 
-    search = optimistix.root_find(
+    search: Any = optimistix.root_find(
         lambda x, parameters: gap(parameters, x),
         optimistix.LevenbergMarquardt(rtol=1e-13, atol=1e-13),
         lax.stop_gradient(start),

@@ -61,14 +61,14 @@ def models(**arguments: Any) -> None:
 @click.option("--periods", type=_count, metavar="N", help="How many dates to report.")
 @_times
 def solve(**arguments: Any) -> None:
-    """Solve the market and the planner, and compare them."""
+    """Solve a model: its market and planner, or its equilibrium and stability."""
     from . import commands
 
     commands.solve(**arguments)
 
 
 @_model_command
-@click.option("--regime", default="market", show_default=True, help="Or planner, and so on.")
+@click.option("--regime", help="Such as planner. By default, the market.")
 @click.option("--paths", type=_count, metavar="N", default="10000", show_default=True)
 @click.option("--periods", type=_count, metavar="N", help="Length of each path.")
 @_times
@@ -85,7 +85,7 @@ def simulate(**arguments: Any) -> None:
 
 @_model_command
 def sweep(**arguments: Any) -> None:
-    """Compute welfare over a grid of parameter values.
+    """Compute welfare, or other main outputs, over a grid of parameter values.
 
     Write the values as name=1,2,5 or name=first:last:count.
     """

@@ -1,4 +1,4 @@
-"""Parameters as they are typed: `name=value`, `name=1,2,5` and `name=first:last:count`."""
+"""Parameters as they are typed: `x=1`, `x=1,2,5`, `x=1,0;0,1` and `x=first:last:count`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +20,8 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"{name} is given twice.")
         if ":" in text:
             values[name] = _range(name, text)
+        elif ";" in text:
+            values[name] = [[_value(x) for x in row.split(",")] for row in text.split(";") if row]
         elif "," in text:
             values[name] = [_value(item) for item in text.split(",")]
         else:

@@ -12,9 +12,10 @@ import numpy as np
 from .. import catalogue
 from ..core import plotting, storage
 from ..core.errors import ConvergenceError, InputError, UnknownNameError
-from ..core.model import Model, declaration_of, parameter_table, parameters
+from ..core.model import Model, declaration_of, parameter_table, parameters, value_of
 from ..core.results import Result
 from ..core.tables import Table
+from ..estimation.protocol import Likelihood
 from ..simulation import paths, run
 from ..solvers import sweeps
 from ..solvers.comparison import Comparison
@@ -26,27 +27,25 @@ _ROWS_WHEN_SAVED = 20
 
 def models(model: str | None, as_json: bool) -> None:
     every = catalogue.models()
-    chosen = {name: cls for name, cls in every.items() if not model or cls is catalogue.find(model)}
-    docs = {name: inspect.getdoc(cls) or "" for name, cls in chosen.items()}
+    wanted = [catalogue.find(model)] if model else list(filter(_commands, every.values()))
+    chosen = {name: _default(cls) for name, cls in every.items() if cls in wanted}
     if as_json:
-        tables = {name: parameter_table(cls()) for name, cls in chosen.items()}
+        tables = {name: parameter_table(x) for name, x in chosen.items()}
         _print_json(
             {
                 name: [dict(zip(x.header, row, strict=True)) for row in x.rows]
                 for name, x in tables.items()
             }
         )
-    elif model:
-        name, cls = next(iter(chosen.items()))
-        click.echo(f"{docs[name]}\n\n{parameter_table(cls())}")
-    else:
-        rows = [
-            (name, doc.partition("\n")[0], " ".join(x for x, _, _ in parameters(chosen[name]())))
-            for name, doc in docs.items()
-        ]
-        click.echo(
-            "\n".join(f"{name}\n  {about}\n  parameters: {names}" for name, about, names in rows)
-        )
+        return
+    for name, x in chosen.items():
+        about = inspect.getdoc(x) or ""
+        if model:
+            click.echo(f"{about}\n\n{parameter_table(x)}")
+        else:
+            names = " ".join(address for address, _, _ in parameters(x))
+            uses = ", ".join(_commands(type(x)))
+            click.echo(f"{name} ({uses})\n  {about.splitlines()[0]}\n  parameters: {names}")
 
 
 def solve(
@@ -59,8 +58,8 @@ def solve(
     out: str | None,
     plot: str | None,
 ) -> None:
-    built = _prepare(model, out, plot).replace(**parse(parameters))
-    names = [_regime(built, regime)] if regime else _regimes(built)
+    built = _build(_prepare(model, "solve", out, plot), parse(parameters))
+    names = [_regime(built, regime)] if regime else built.answers()
     solutions = {name: _solve(built, name, periods, times) for name in names}
     compared = {"market", "planner"} <= solutions.keys()
     result = (
@@ -81,7 +80,7 @@ def solve(
 def simulate(
     model: str,
     parameters: Sequence[str],
-    regime: str,
+    regime: str | None,
     times: str | None,
     record: str | None,
     keep_paths: bool,
@@ -90,10 +89,12 @@ def simulate(
     plot: str | None,
     **options: Any,
 ) -> None:
-    built = _prepare(model, out, plot).replace(**parse(parameters))
+    built = _build(_prepare(model, "simulate", out, plot), parse(parameters))
     names = None if record is None else [name.strip() for name in record.split(",")]
     simulator = paths.simulate if keep_paths else run.monte_carlo
-    result = simulator(_solve(built, _regime(built, regime), None, times), record=names, **options)
+    solved = regime or times  # a model stands for its market, without the cost of exact results
+    source = _solve(built, _regime(built, regime or "market"), None, times) if solved else built
+    result = simulator(source, record=names, **options)
     if as_json:
         _print_json(storage.to_json(built) | _fields(result))
     else:
@@ -104,7 +105,9 @@ def simulate(
 def sweep(
     model: str, parameters: Sequence[str], as_json: bool, out: str | None, plot: str | None
 ) -> None:
-    default, values = _prepare(model, out, plot), parse(parameters)
+    default, values = _prepare(model, "sweep", out, plot), parse(parameters)
+    default = _build(default, {name: x for name, x in values.items() if isinstance(x, str)})
+    values = {name: x for name, x in values.items() if not isinstance(x, str)}
     fixed = {
         name: x for name, x in values.items() if np.ndim(x) <= declaration_of(default, name).ndim
     }
@@ -116,9 +119,9 @@ def sweep(
     built = default.replace(**fixed)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        data: Any = sweeps.sweep(_welfare, built, **grid)
+        data: Any = sweeps.sweep(_summary, built, **grid)
     if data.attrs["failed"] == np.prod(list(data.sizes.values())):
-        _welfare(built.replace(**{name: x[0] for name, x in grid.items()}))  # raises the cause
+        _summary(built.replace(**{name: x[0] for name, x in grid.items()}))  # raises the cause
         raise ConvergenceError("Every point of the sweep failed.")
     for warning in caught:
         click.echo(f"jaxlearn: {warning.message}", err=True)
@@ -140,23 +143,45 @@ def sweep(
     )
 
 
-def _prepare(model: str, out: str | None, plot: str | None) -> Model:
-    """The default model, once it is clear that the files can be written."""
+def _commands(cls: type[Model]) -> list[str]:
+    """Those that apply. A part of a model, such as a gain, has none."""
+    solves = hasattr(cls, "market") or cls.answers is not Model.answers
+    applies = {"solve": solves, "sweep": solves, "simulate": hasattr(cls, "as_process")}
+    fits = issubclass(cls, Likelihood) and storage.model_name(cls).startswith("games.")
+    return [name for name, does in (applies | {"fit": fits}).items() if does]
+
+
+def _prepare(model: str, command: str, out: str | None, plot: str | None) -> Model:
+    """The default model, once it is clear that the command applies and the files can be written."""
     for path, suffixes in ((out, storage.SUFFIXES), (plot, _FIGURE_SUFFIXES)):
         if path is not None:
             storage.destination(path, suffixes)
-    return catalogue.find(model)()
+    cls = catalogue.find(model)
+    if command not in (uses := _commands(cls)):
+        instead = f"Try {' or '.join(uses)}." if uses else "It is a part of other models."
+        raise InputError(f"{command} does not apply to {model}. {instead}")
+    return cls()
 
 
-def _regimes(model: Model) -> list[str]:
-    """The regimes that are solved unless others are asked for."""
-    return [name for name in ("market", "second_best", "planner") if hasattr(model, name)]
+def _default(cls: type[Model]) -> Model:
+    try:
+        return cls()
+    except TypeError:
+        raise InputError(f"{cls.__name__} has no default; build it in Python.") from None
+
+
+def _build(model: Model, values: dict[str, Any]) -> Model:
+    """A word for a part of the model names its kind, as in `gain=constant-gain gain.value=0.1`."""
+    for name in sorted(values, key=lambda name: name.count(".")):
+        if isinstance(values[name], str) and isinstance(value_of(model, name), Model):
+            model = model.replace(**{name: _default(catalogue.find(values.pop(name)))})
+    return model.replace(**values)
 
 
 def _regime(model: Model, name: str) -> str:
     """A regime from its name as typed; a model may have further planners."""
     others = (x for x in dir(model) if x.endswith("_planner") and not x.startswith("_"))
-    known = [*_regimes(model), *others]
+    known = [*model.answers(), *others]
     if (spelt := name.lower().replace("-", "_")) not in known:
         raise UnknownNameError("regime", name, known)
     return spelt
@@ -170,14 +195,12 @@ def _solve(model: Model, regime: str, periods: Any, times: str | None) -> Any:
     return getattr(model, regime)(**options)
 
 
-def _welfare(model: Model) -> dict[str, Any]:
-    solutions = {name: getattr(model, name)() for name in _regimes(model)}
-    welfare = {f"{name}_welfare": x.welfare for name, x in solutions.items()}
+def _summary(model: Model) -> dict[str, Any]:
+    solutions = {name: getattr(model, name)() for name in model.answers()}
     if "planner" not in solutions:
-        return welfare
-    return {
-        "relative_loss": Comparison(solutions["market"], solutions["planner"]).relative_loss
-    } | welfare
+        return {name: x for found in solutions.values() for name, x in found.summary().items()}
+    loss = Comparison(solutions["market"], solutions["planner"]).relative_loss
+    return {"relative_loss": loss} | {f"{name}_welfare": x.welfare for name, x in solutions.items()}
 
 
 def _fields(result: Result) -> dict[str, Any]:

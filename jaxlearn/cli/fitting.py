@@ -110,7 +110,7 @@ def _find(kind: str, name: str, base: type) -> Callable[..., Any]:
     """A built-in model, or a special case that is one of its class methods."""
     makers: dict[str, Callable] = {}
     for title, cls in catalogue.models().items():
-        if issubclass(cls, base) and cls.__name__ in games.__all__ and not inspect.isabstract(cls):
+        if issubclass(cls, base) and cls.__name__ in games.__all__:
             cases = inspect.getmembers(cls, inspect.ismethod)
             makers |= {title: cls} | {x.replace("_", "-"): f for x, f in cases if x[0] != "_"}
     for title, make in makers.items():

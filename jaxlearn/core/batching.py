@@ -30,15 +30,13 @@ def vmap_last(function: Callable, in_axes: tuple, out_axes: tuple, axis_size: in
     def batched(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         inputs = list(zip(leaves, flags(in_axes, arguments), strict=True))
-        examples = structure.unflatten(
-            jax.ShapeDtypeStruct(x.shape[:-1], x.dtype) if many else x for x, many in inputs
-        )
+        single = [jax.ShapeDtypeStruct(x.shape[:-1], x.dtype) if many else x for x, many in inputs]
+        examples = jax.tree.unflatten(structure, single)
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         outputs = _run(closed.jaxpr, closed.consts, inputs, axis_size)
-        return jax.tree.structure(shapes).unflatten(
-            _spread(x, axis_size) if wanted and not many else x
-            for (x, many), wanted in zip(outputs, flags(out_axes, shapes), strict=True)
-        )
+        pairs = zip(outputs, flags(out_axes, shapes), strict=True)
+        laid = [_spread(x, axis_size) if wanted and not many else x for (x, many), wanted in pairs]
+        return jax.tree.unflatten(jax.tree.structure(shapes), laid)
 
     return batched
 
@@ -99,14 +97,10 @@ def _fold(step: JaxprEqn, x: jax.Array, axis: int) -> jax.Array:
     combine, length = _FOLDS[step.primitive.name], x.shape[axis]
     size, left = divmod(length, min(length, _SLICES))
     slices = (lax.slice_in_dim(x, at, at + size, axis=axis) for at in range(left, length, size))
-    folded = (
-        stored(functools.reduce(combine, slices)) if size > 1 else functools.reduce(combine, slices)
-    )
+    folded = functools.reduce(combine, slices)
     if size == 1 and not left:
         return folded.squeeze(axis)
-    (total,) = _bind(step, folded)
-    return (
-        combine(total, _fold(step, lax.slice_in_dim(x, 0, left, axis=axis), axis))
-        if left
-        else total
-    )
+    (total,) = _bind(step, stored(folded) if size > 1 else folded)
+    if not left:
+        return total
+    return combine(total, _fold(step, lax.slice_in_dim(x, 0, left, axis=axis), axis))

@@ -113,6 +113,10 @@ class Model(eqx.Module, metaclass=_NamesTypos):
         """Conditions that tie parameters together: each one's statement, and whether it holds."""
         return {}
 
+    def answers(self) -> Sequence[str]:
+        """The methods whose results `jaxlearn solve` prints. It saves and draws the first."""
+        return [name for name in ("market", "second_best", "planner") if hasattr(self, name)]
+
     def replace(self, /, **changes: Any) -> Self:
         """A checked copy. Reach inside with `**{"gain.value": 0.1, "classes[0].a0[1]": 2}`."""
         values: dict[str, Any] = {}

@@ -67,6 +67,11 @@ class Result(eqx.Module):
         """What is needed, beside the model, to compute this result again."""
         return {}
 
+    def summary(self) -> dict[str, Any]:
+        """The single numbers that `jaxlearn sweep` reports."""
+        scalars = {name: x.values for name, x in self.variables().items() if not x.axes}
+        return {name: x for name, x in scalars.items() if name not in ("converged", "residual")}
+
     def to_xarray(self) -> "xarray.Dataset":
         import xarray
 

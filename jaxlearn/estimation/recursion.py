@@ -37,10 +37,10 @@ def summed(
     leaves, structure = jax.tree.flatten(constants)
 
     def first(leaves: list, _: tuple, row: Any) -> tuple:
-        return start(structure.unflatten(leaves), row), 0.0
+        return start(jax.tree.unflatten(structure, leaves), row), 0.0
 
     def advance(leaves: list, _: tuple, row: Any, carry: tuple) -> tuple:
-        state, term = step(structure.unflatten(leaves), carry[0], row)
+        state, term = step(jax.tree.unflatten(structure, leaves), carry[0], row)
         return state, carry[1] + term
 
     subjects = np.arange(jax.tree.leaves(rows)[0].shape[-1])
@@ -70,7 +70,8 @@ class _Recursion:
                 )
 
             pair = split([leaves[i] for i in moving]), split(ways[-1])
-            return jax.jvp(moved, *zip(pair, *carry, strict=True))
+            primals, tangents = zip(pair, *carry, strict=True)
+            return jax.jvp(moved, primals, tangents)
 
         sizes = [leaves[i].size for i in moving]
         columns = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
@@ -153,8 +154,7 @@ def _(recursion: _Recursion, primals: tuple, tangents: tuple) -> tuple[Any, Any]
 
     def moved(*values: jax.Array) -> Any:
         changed = dict(zip(moving, values, strict=True))
-        return _all_at_once(
-            recursion, *structure.unflatten(changed.get(*x) for x in enumerate(flat))
-        )
+        merged = [changed.get(*x) for x in enumerate(flat)]
+        return _all_at_once(recursion, *jax.tree.unflatten(structure, merged))
 
     return jax.jvp(moved, [flat[i] for i in moving], [changes[i] for i in moving])

@@ -66,8 +66,9 @@ class _NumbersOrWord(Declaration):
 
 def number_or(default: Any, domain: str, words: tuple, doc: str, ndim: int = 0) -> Any:
     """As `parameter`, but the value may also be one of `words`."""
-    ends = dataclasses.astuple(Interval.parse(domain))
-    declaration = _NumbersOrWord(_IntervalOr(*ends, words), doc, ndim)
+    declaration = _NumbersOrWord(
+        dataclasses.replace(_IntervalOr.parse(domain), words=words), doc, ndim
+    )
     metadata = {"declaration": declaration}
     return eqx.field(default=default, converter=declaration.convert, metadata=metadata)
 
@@ -131,7 +132,9 @@ class AttractionRule(LearningRule):
 
     def constraints(self) -> Mapping[str, Any]:
         in_payoffs = self.a0_units == "payoff" and not self._is("burn-in")
-        needs = {"logit choice when a0 is in log odds": in_payoffs or self.response == "logit"}
+        needs: dict[str, Any] = {
+            "logit choice when a0 is in log odds": in_payoffs or self.response == "logit"
+        }
         if self.response == "power" and not isinstance(self.a0, str):
             needs["a positive a0 for power choice"] = self.a0 > 0
         return needs
@@ -251,8 +254,8 @@ class AttractionRule(LearningRule):
             need = "a panel to count first choices in" if self._is("burn-in") else "the game"
             cure = "Use rule.burn_in(panel)" if self._is("burn-in") else "Give the Panel its game"
             raise InputError(f"a0={self.a0!r} needs {need}. {cure}, or give a0 numbers.")
-        values = place.expected.get(self.a0)
-        values = _against(self.a0, place) if values is None else values
+        source = str(self.a0)
+        values = place.expected[source] if source in place.expected else _against(source, place)
         return self.lam * values if self.a0_units == "log odds" else values
 
     def _trouble(self) -> str:

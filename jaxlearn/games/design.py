@@ -230,7 +230,7 @@ def _given_payoffs(given: Any, seen: np.ndarray, counts: Any) -> tuple[np.ndarra
     if counts is None and finite.all():
         return forgone if seen.all() else forgone * seen[..., None], np.full(seen.shape, width)
     if counts is None:  # a subject has an action if it has a payoff in any period
-        ever = (~np.isnan(forgone) & seen[..., None]).any(1) | ~seen.any(1)[:, None]
+        ever = (~np.isnan(forgone) & seen[..., None]).any(1) | ~seen.any(1, keepdims=True)
         counts = np.broadcast_to(width - ever[:, None, ::-1].argmax(-1), seen.shape)
     used = seen[..., None] & (np.arange(width) < counts[..., None])
     _refuse(used & ~finite, "forgone{at} is {0}, not a finite number.", forgone)
@@ -259,7 +259,7 @@ def _profiles(
     return profiles
 
 
-def _in_blocks(game: AbstractGame, profiles: np.ndarray, roles: np.ndarray) -> np.ndarray:
+def _in_blocks(game: AbstractGame, profiles: Any, roles: np.ndarray) -> np.ndarray:
     """One player's forgone payoffs per profile. A game gives every player's, so few go at once."""
     size, found = max(2**20 // (game.n_players * max(game.shape)), 1), []
     for first in range(0, max(len(roles), 1), size):
@@ -274,8 +274,8 @@ def _padded(name: str, given: Any, depth: int) -> np.ndarray:
         raise InputError(
             f"A panel's {name} cannot be traced. Build it outside jit, and pass it in."
         )
-    if np.ma.isMaskedArray(given):
-        return given.astype(float).filled(np.nan)
+    if isinstance(given, np.ma.MaskedArray):
+        return np.ma.filled(given.astype(float), np.nan)
     try:
         return np.asarray(given, float)
     except (TypeError, ValueError) as error:
@@ -327,7 +327,9 @@ def _filled(name: str, given: Any, seen: np.ndarray) -> np.ndarray:
     columns = np.arange(seen.shape[1])
     last = (seen * columns).max(1, keepdims=True)
     following = np.minimum.accumulate(np.where(seen, columns, last)[:, ::-1], axis=1)[:, ::-1]
-    return np.where(seen.any(1)[:, None], np.take_along_axis(values, following, 1), values[seen][0])
+    return np.where(
+        seen.any(1, keepdims=True), np.take_along_axis(values, following, 1), values[seen][0]
+    )
 
 
 def _labels(given: Any) -> np.ndarray:

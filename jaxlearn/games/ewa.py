@@ -43,7 +43,7 @@ class AbstractEWA(AttractionRule):
     _unlimited: bool = eqx.field(static=True, default=False, kw_only=True)
     """Whether a search holds rho at 1 or more, so that n0 has no ceiling."""
 
-    estimated: ClassVar = ("phi", "delta", "kappa", "lam")
+    estimated: ClassVar[tuple[str, ...]] = ("phi", "delta", "kappa", "lam")
 
     def __post_init__(self) -> None:
         if self.kappa is None and self.rho is None:
@@ -196,8 +196,8 @@ def _mean_field(rule: EWA, game: AbstractGame, periods: int) -> jax.Array:
 
     def period(states: Attractions, _: None) -> tuple[Attractions, jax.Array]:
         shares = jax.nn.softmax(jax.vmap(choice_logits, (None, 0, 0))(rule, states, known))
-        payoffs = expected([own[:count] for own, count in zip(shares, counts, strict=True)])
-        payoffs = jnp.stack([places[0].padded(own) for own in payoffs])
+        by_role = expected([own[:count] for own, count in zip(shares, counts, strict=True)])
+        payoffs = jnp.stack([places[0].padded(own) for own in by_role])
         weights = rule.delta + (1 - rule.delta) * shares
         reinforced = jax.vmap(rule.reinforced, (0, None, None, 0, 0, 0))
         return reinforced(states, rule.phi, rule.decay, weights, payoffs, known), shares

@@ -92,7 +92,7 @@ def predicted(model: Model, panel: Panel, probabilities: Any) -> Frequencies:
         (expected / counts)[:, used],
         (actual / counts)[:, used],
         periods,
-        tuple(_seat_name(panel, s) for s in used),
+        tuple(_seat_name(panel, int(s)) for s in used),
         tuple(panel.action_labels(panel.seats[s]) for s in used),
         f"in {panel.n_obs:,} choices, and as predicted one period ahead",
     )

@@ -211,7 +211,7 @@ class Panel(Data):
         count = min(count, self.rounds.forgone.size // _LEAST_SHARE)
         if self.span is None or count < 2:
             return [self]
-        ends = np.linspace(*self.span, count + 1, dtype=int)
+        ends = np.linspace(self.span[0], self.span[1], count + 1, dtype=int)
         return [with_fields(self, span=ends[i : i + 2]) for i in range(count)]
 
     def first_periods(self, periods: int) -> Self:
@@ -250,7 +250,7 @@ class Panel(Data):
         if not self.games or self.partners is None:
             return rounds._replace(choice=choices)
         theirs = design.others(None, np.asarray(self.partners)[:, columns], choices)
-        others = np.where(theirs == MISSING, rounds.others, theirs)
+        others: Any = np.where(theirs == MISSING, rounds.others, theirs)
         game_index, roles, _ = np.moveaxis(
             np.take(self.seats, self.seat_index[:, columns], 0), -1, 0
         )

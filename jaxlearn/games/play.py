@@ -135,7 +135,7 @@ class Play(Process):
         if not any(isinstance(rule, SophisticatedEWA) for rule in self._rules()):
             return {}
         shares = jnp.array([getattr(rule, "alpha", 0.0) for rule in self._rules()])
-        return {"sophisticated": Bernoulli(jnp.resize(shares, self._size()))}
+        return {"sophisticated": Bernoulli(jnp.resize(shares, (self._size(),)))}
 
     def start(self, draws: Mapping[str, jax.Array]) -> tuple[list, Any]:
         count = self._size() // len(self._rules())
@@ -143,7 +143,7 @@ class Play(Process):
         return states, draws.get("sophisticated")
 
     def draws(self, state: tuple[list, Any]) -> Mapping[str, Distribution]:
-        lots = {} if self.matching == "fixed" else {"matching": Uniform(shape=self._size())}
+        lots = {} if self.matching == "fixed" else {"matching": Uniform(shape=(self._size(),))}
         return {"choice": Categorical(self._logits(*state)), **lots}
 
     def step(

@@ -133,7 +133,9 @@ class LearningRule(Likelihood):
             rule._refuse_nan(logits[choices[:, t] != MISSING])
             drawn = (logits + rng.gumbel(size=logits.shape)).argmax(1)
             choices[:, t] = np.where(choices[:, t] == MISSING, MISSING, drawn)
-            seen = jax.tree.map(lambda x: x[:, 0], data.outcomes(choices, slice(t, t + 1)))
+            seen = jax.tree.map(
+                lambda x: x[:, 0], data.outcomes(np.asarray(choices), slice(t, t + 1))
+            )
             state = host_jit(_taught)(rule, table, state, seats[:, t], seen)
         return data.with_choices(choices)
 

@@ -62,10 +62,10 @@ class StrategicTeaching(LearningRule):
                 f"for each choice, and the limit is {MAX_HISTORIES:,}. Use a shorter horizon."
             )
         role, other = place.role, 1 - place.role
-        tables = (place.padded(jnp.moveaxis(game.payoffs[i], role, 0)) for i in (role, other))
+        mine, theirs = (place.padded(jnp.moveaxis(game.payoffs[i], role, 0)) for i in (role, other))
         seat = place._replace(role=other, n_actions=game.shape[other], expected={})
         available = jnp.arange(place.width) < seat.n_actions
-        return Classroom(*tables, Knowledge(available, self.learner.briefing(seat)))
+        return Classroom(mine, theirs, Knowledge(available, self.learner.briefing(seat)))
 
     def start(self, known: Knowledge) -> Any:
         """The state is the learner's."""

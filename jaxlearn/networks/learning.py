@@ -220,6 +220,9 @@ class NetworkLearning(Process):
 
     # What the engines ask
 
+    def answers(self) -> Sequence[str]:
+        return "diagnose", "rates"
+
     def as_process(self, periods: int | None) -> Self:
         if isinstance(self.influence, Weights):
             return self
