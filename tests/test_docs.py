@@ -7,13 +7,14 @@ from helpers import close
 from pages import ROOT, run_page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
         "README.md",
         *(
             f"docs/{x}.md"
-            for x in ("adoption", "estimation", "gaussian", "results", "simulation", "solvers")
+            for x in "adoption estimation gaussian large-runs results simulation solvers".split()
         ),
     ],
 )
@@ -77,6 +78,7 @@ def check_peak(found, independent):
     assert max(independent(tau_u=0.95 * tau_u), independent(tau_u=1.05 * tau_u)) < found.value
 
 
+@pytest.mark.slow
 def test_a_drifting_fundamental(own):
     close(own["drifting_grid"].sel(rho=0.95, tau_u=5), drifting(), rtol=1e-6)
     close(own["drifting_grid"].sel(rho=0.5, tau_u=25), drifting(0.5, 25), rtol=1e-5)
@@ -87,6 +89,7 @@ def test_a_drifting_fundamental(own):
     assert falling.optimality == "global"
 
 
+@pytest.mark.slow
 def test_two_types_of_agent(own):
     close(own["types_grid"], [two_types(x) for x in (1, 2, 4)], rtol=1e-6)
     close(own["types_slope"][0], (two_types(2.001) - two_types(1.999)) / 2e-3, rtol=1e-4)
