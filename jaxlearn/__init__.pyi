@@ -3,6 +3,7 @@ from .catalogue import load_model
 from .core.domains import Domain, Integers, Interval, OneOf
 from .core.errors import ConvergenceError, InputError, JaxlearnError, LimitError
 from .core.model import Model, Real, parameter
+from .core.plotting import plot
 from .core.results import Result
 from .core.storage import load, save
 from .estimation.comparisons import lr_test, vuong

@@ -26,6 +26,7 @@ PROCESSES = {
     "adaptive": (adaptive.Cobweb, "beliefs"),
     "games": (games.Play, "choice"),
 }
+PANEL = games.Panel([[0, 1]], [[(3, 1), (0, 2)]])
 SOLVES = {
     "planner": (jl.gaussian.Vives, lambda m: jl.compare(m).relative_loss),
     "global planner": (jl.gaussian.BurguetVives, lambda m: m.planner().welfare),
@@ -33,8 +34,8 @@ SOLVES = {
     "adoption": (jl.adoption.Copeland, lambda m: m.planner().welfare),
     "cascade": (herding.Cascade, lambda m: m.market(10).wrong[-1]),
     "logit equilibrium": (games.QRE, lambda m: m.solve(games.Play().game).profile[0][0]),
-    "likelihood": (games.EWA, lambda m: m.log_likelihood(games.Panel([[0, 1]], [[(3, 1), (0, 2)]])).sum()),
-}  # fmt: skip
+    "likelihood": (games.EWA, lambda m: m.log_likelihood(PANEL).sum()),
+}
 
 
 def forget_kernels():

@@ -139,7 +139,7 @@ def sweep(
         out,
         lambda path: storage.save(data, path),
         plot,
-        lambda: plotting.draw_grid(next(iter(data.values()))),
+        lambda: plotting.plot(next(iter(data.values()))),
     )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", "--", "-.", ":")
 _MAX_ENTRIES = 6
+_MAX_NAMES_INSIDE = 4  # a longer legend would cover the lines
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,25 +62,71 @@ def draw(panels: Mapping[str, Panel], ax: "Axes | None") -> "Axes":
         axes.set(xlabel=panel.x_label, ylabel=y_label)
         names = tuple(axes.get_legend_handles_labels()[1])
         if names and names not in legends:
-            axes.legend(frameon=False)
+            beside: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+            axes.legend(frameon=False, **(beside if len(names) > _MAX_NAMES_INSIDE else {}))
             legends.add(names)
     return grid[0]
 
 
-def draw_grid(values: "xarray.DataArray") -> "Axes":
-    """Draw a sweep over one or two parameters: a few lines, or else a heat map."""
+def plot(swept: "xarray.DataArray | xarray.Dataset", ax: "Axes | None" = None) -> "Axes":
+    """Draw what `jl.sweep` gave: a line, a few lines, or a heat map over two parameters.
+
+    A Dataset over one parameter gets a line for each output. Values that are spaced by a constant
+    ratio get a log scale.
+    """
+    import xarray
+
+    if isinstance(swept, xarray.Dataset):
+        swept = swept.to_dataarray("output", name=" and ".join(map(str, swept)))
+    if not isinstance(swept, xarray.DataArray):
+        raise InputError("jl.plot draws a sweep. Other results have their own method plot().")
+    values = swept.squeeze() if swept.ndim > 2 else swept
+    if values.ndim not in (1, 2):
+        raise InputError(
+            f"jl.plot can show one or two axes, not {dict(values.sizes)}. Pick an output by name, "
+            "and a value of the other parameters with .sel()."
+        )
+    name = label(str(values.name or "value"))
+
+    def is_listed(axis: Hashable) -> bool:
+        return values[axis].dtype.kind not in "fiu" or values.sizes[axis] <= _MAX_ENTRIES
+
+    values = values.transpose(*sorted(values.dims, key=is_listed))
     first, *others = map(str, values.dims)
-    name, x = label(str(values.name)), values[first].values
-    if not others:
-        return draw({name: Panel(label(first), x, [Curve("", values)])}, None)
-    y = values[others[0]].values
-    if len(y) <= _MAX_ENTRIES:
-        curves = [Curve(f"{others[0]} = {text(at)}", values[:, i]) for i, at in enumerate(y)]
-        return draw({name: Panel(label(first), x, curves)}, None)
-    (axes,) = _new_axes(1)
-    axes.figure.colorbar(axes.pcolormesh(x, y, values.T, rasterized=True), label=name)
-    axes.set(xlabel=label(first), ylabel=label(others[0]))
-    return axes
+    x = values[first].values
+    if others and not is_listed(others[0]):
+        ax, y = ax or _new_axes(1)[0], values[others[0]].values
+        ax.set(xlabel=label(first), ylabel=label(others[0]), xscale=_scale(x), yscale=_scale(y))
+        (x_edges, columns), (y_edges, rows) = _cells(x), _cells(y)
+        cells = values.values[np.ix_(columns, rows)].T
+        mesh = ax.pcolormesh(x_edges, y_edges, cells, cmap="viridis", rasterized=True)
+        ax.figure.colorbar(mesh, ax=ax, label=name)
+        return ax
+    curves = [Curve("", values)]
+    if others:
+        labels = values[others[0]].values.tolist()
+        names = (at if isinstance(at, str) else f"{others[0]} = {text(at)}" for at in labels)
+        curves = list(map(Curve, names, values.values.T))
+    ax = draw({name: Panel(label(first), x, curves)}, ax)
+    if _scale(x) == "log":
+        ax.set_xscale("log")
+    return ax
+
+
+def _scale(x: np.ndarray) -> str:
+    if x.dtype.kind not in "fi" or len(x) < 3 or not ((x > 0) & (x < np.inf)).all():
+        return "linear"
+    steps = np.diff(np.log(x))
+    return "log" if np.allclose(steps, steps[0]) and x.max() > 10 * x.min() else "linear"
+
+
+def _cells(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of a heat map's cells, and the place of each cell's value; infinities have none."""
+    order = np.argsort(x)
+    order, logged = order[np.isfinite(x[order])], _scale(x) == "log"
+    centres = np.pad(np.log(x[order]) if logged else x[order], 1, "reflect", reflect_type="odd")
+    edges = (centres[1:] + centres[:-1]) / 2
+    return np.exp(edges) if logged else edges, order
 
 
 def _new_axes(count: int) -> "list[Axes]":

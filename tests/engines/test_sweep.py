@@ -91,3 +91,22 @@ def test_the_progress_bar_goes_to_standard_error(capsys):
 def test_bad_grids_are_refused(grid, words):
     with pytest.raises(jl.InputError, match=words):
         jl.sweep(lambda m: m.x, Plane(), **grid)
+
+
+def test_plot_draws_lines_or_a_heat_map_and_leaves_matplotlib_alone():
+    import matplotlib
+
+    before, model = dict(matplotlib.rcParams), jl.gaussian.Vives()
+    tau_u, zeta = np.geomspace(1, 100, 7), np.linspace(1, 0, 8)
+    grid = jl.sweep(lambda m: m.tau_u * m.zeta, model, zeta=zeta, tau_u=tau_u)
+    ax = jl.plot(grid)
+    assert (ax.get_xlabel(), ax.get_xscale(), ax.get_yscale()) == ("zeta", "linear", "log")
+    close(ax.collections[0].get_array(), np.outer(tau_u, zeta[::-1]))
+    lines = jl.plot(grid[:2]).lines
+    assert [x.get_label() for x in lines] == ["zeta = 1", "zeta = 0.857143"]
+    close(lines[0].get_xydata(), np.column_stack([tau_u, tau_u]))
+    both = jl.sweep(lambda m: {"a": m.tau_u, "b": -m.tau_u}, model, tau_u=[1, 2, 3])
+    assert [x.get_label() for x in jl.plot(both).lines] == ["a", "b"]
+    with pytest.raises(jl.InputError, match="one or two axes"):
+        jl.plot(grid.expand_dims(more=2))
+    assert dict(matplotlib.rcParams) == before
