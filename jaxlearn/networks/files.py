@@ -160,7 +160,8 @@ def _starts_with_names(table: "pandas.DataFrame") -> bool:
         return False
     if any(is_number(cells.iloc[1:]).all() for _, cells in top.items()):
         return True
-    if not table.iloc[1:].isin(list(first)).any(axis=None):
+    later = map(tabular.fold, pandas.unique(table.iloc[1:].to_numpy().ravel()))
+    if set(map(tabular.fold, first)).isdisjoint(later):
         raise InputError(
             f"In {tabular.place(table, 0)}, the words could name the columns or two agents. "
             "Pass header=True or header=False."
