@@ -11,11 +11,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 MANTISSA_BITS = 52
 _BITS_OF_SQRT_HALF = np.sqrt(0.5).view(np.int64)
-_ATANH = [1 / (2 * k + 1) for k in range(11)]
-_SINE = [(-1) ** k * math.tau ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(10)]
+_WHOLE = 1.5 * 2.0**52  # added to a whole number, this leaves it in the last bits
+_LOG_TWO = 0.6931471803691238, 1.9082149292705877e-10  # the first part has 32 bits
+_EXP_RANGE = -708.39641853226, 709.782712893384  # of the normal floats
+
+# Chebyshev fits to atanh(x) / x up to 1/5 and sin(2 pi x) / x up to 1/4, in powers of x^2, and to
+# (exp(x) - 1 - x) / x^2 within log(2) / 2.
+_ATANH = [1, 0.33333333333333465, 0.19999999999672824, 0.14285714416339865, 0.11111091590340633, 0.09092294301902219, 0.07642116328550316, 0.07556840446765599]
+_SINE = [6.283185307179585, -41.341702240398284, 81.60524927557977, -76.70585968962867, 42.05868995395094, -15.09450614073429, 3.817365633469135, -0.6925067010720717]
+_EXP = [0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065, 0.0013888888917196719, 0.00019841269863040545, 2.4801521322368692e-05, 2.7557268480310024e-06, 2.7620075879983367e-07, 2.5100375832561234e-08]
 
 # A least-squares fit in relative error, which is about 1e-17 on the whole half-line.
 _TAIL_ABOVE = [
@@ -55,7 +63,21 @@ def log(x: jax.Array) -> jax.Array:
     exponent = (bits - _BITS_OF_SQRT_HALF) >> MANTISSA_BITS
     near_one = (bits - (exponent << MANTISSA_BITS)).view(jnp.float64)
     ratio = (near_one - 1) / (near_one + 1)
-    return 2 * _odd(ratio, _ATANH[:10]) + math.log(2) * exponent.astype(jnp.float64)
+    return 2 * _odd(ratio, _ATANH) + math.log(2) * exponent.astype(jnp.float64)
+
+
+@jax.custom_jvp
+def exp(x: jax.Array) -> jax.Array:
+    """For any float64. Like XLA's own, it gives 0 below the normal floats."""
+    twos = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    rest = x - twos * _LOG_TWO[0] - twos * _LOG_TWO[1]
+    near_one = rest * (1 + rest * _polynomial(rest, _EXP)) + 1
+    bits = near_one.view(jnp.int64) + ((twos + _WHOLE).view(jnp.int64) << MANTISSA_BITS)
+    value = jnp.where(x <= _EXP_RANGE[1], bits.view(jnp.float64), x + jnp.inf)
+    return jnp.where(x < _EXP_RANGE[0], 0, value)
+
+
+exp.defjvps(lambda tangent, value, _: value * tangent)
 
 
 def sine(turns: jax.Array) -> jax.Array:
@@ -103,7 +125,11 @@ def _odd(x: jax.Array, coefficients: Sequence[float]) -> jax.Array:
 
 
 def _polynomial(x: jax.Array, coefficients: Sequence[float]) -> jax.Array:
-    total: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    """Horner's rule on the even and the odd terms apart, so that the processor overlaps them."""
+    square, halves = x * x, []
+    for terms in (coefficients[::2], coefficients[1::2]):
+        total: Any = terms[-1]
+        for coefficient in reversed(terms[:-1]):
+            total = total * square + coefficient
+        halves.append(total)
+    return halves[0] + x * halves[1]

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
+from . import series
 from .kernels import on_cpu
 from .unroll import ELEMENTWISE
 
@@ -53,7 +54,11 @@ def share(function: Callable) -> Callable:
 
         for step in live:
             settings = step.primitive.get_bind_params(step.params)
-            found = step.primitive.bind(*map(read, step.invars), **settings)
+            operands = [read(atom) for atom in step.invars]
+            if step.primitive.name == "exp" and on_cpu() and jnp.result_type(*operands) == np.float64:
+                found = stored(series.exp(jnp.asarray(operands[0])))
+            else:
+                found = step.primitive.bind(*operands, **settings)
             found = found if step.primitive.multiple_results else [found]
             for name, value in zip(step.outvars, found, strict=True):
                 values[name] = stored(value) if name in kept and on_cpu() else value
@@ -74,6 +79,19 @@ def stored(x: jax.Array) -> jax.Array:
 
 
 stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
+
+
+def apart(function: Callable, indices: jax.Array) -> Any:
+    """`function(indices)`, run once and kept out of its users' loops. Indices are not negative.
+
+    XLA cannot see into a branch. This serves where `stored` cannot, as for complex numbers.
+    """
+    if not on_cpu():
+        return function(indices)
+    shapes = jax.eval_shape(function, indices)
+    return lax.cond(
+        indices[0] >= 0, function, lambda _: jax.tree.map(jnp.zeros_like, shapes), indices
+    )
 
 
 def _merge_repeats(jaxpr: Jaxpr) -> tuple[list[JaxprEqn], list]:

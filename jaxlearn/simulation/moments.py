@@ -142,8 +142,9 @@ def _summarise_tile(
     count = jnp.minimum(left, lanes).astype(float)
 
     def sums(values: jax.Array) -> tuple:
-        distance = values.astype(float) - values[..., :1].astype(float)
-        return values[..., 0].astype(float), _over_lanes(distance), _over_lanes(distance**2)
+        centre = values[..., :1].astype(float)
+        total = _over_lanes(values, lambda x: x.astype(float) - centre)
+        return centre[..., 0], total, _over_lanes(values, lambda x: (x.astype(float) - centre) ** 2)
 
     def observe(outputs: dict, *_: Any) -> tuple:
         exploded = _over_lanes((used & has_exploded(outputs, lanes)).astype(float))
@@ -223,11 +224,15 @@ def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> di
     return results
 
 
-def _over_lanes(x: jax.Array) -> jax.Array:
-    """Sum over the last axis, a vector at a time; XLA's own sum adds one number at a time."""
-    while (lanes := x.shape[-1]) > _VECTOR and lanes <= 4096:
-        x = functools.reduce(jnp.add, jnp.split(x, min(lanes // 8, 8), -1))
-    return x.sum(-1)
+def _over_lanes(x: jax.Array, term: Callable = lambda x: x) -> jax.Array:
+    """Sum `term(x)` over the last axis, a vector at a time; XLA's own sum adds one number at a time.
+
+    The term is applied to each slice, or XLA would store it whole first.
+    """
+    lanes = x.shape[-1]
+    if not _VECTOR < lanes <= 4096:
+        return term(x).sum(-1)
+    return _over_lanes(functools.reduce(jnp.add, map(term, jnp.split(x, min(lanes // 8, 8), -1))))
 
 
 def _reciprocal(degrees: Any) -> Any:

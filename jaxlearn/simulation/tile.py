@@ -13,7 +13,7 @@ from jax import lax
 from ..core.batching import vmap_last
 from ..core.devices import memory_per_worker, workers
 from ..core.kernels import on_cpu
-from ..core.sharing import share, stored
+from ..core.sharing import apart, share, stored
 from ..core.tracing import Staged
 from ..core.unroll import unroll
 from .generator import uniform_pairs
@@ -67,14 +67,16 @@ def run_tile(
     pairs = max(1, min(_NOISE_BATCH // (lanes * job.width()), math.ceil(job.periods / 2)))
     blocks, ragged = math.ceil(job.periods / (2 * pairs)), job.periods % (2 * pairs) > 0
 
-    def uniforms(block: Any) -> dict:
-        return _uniforms(job, laws, paths, block * pairs + jnp.arange(pairs))
+    def block_noise(block: Any) -> dict:
+        at = block * pairs + jnp.arange(pairs)
+        return _noise(laws, apart(partial(_uniforms, job, laws, paths), at))
 
     def inputs(noise: Mapping, within: Any, t: Any) -> tuple[dict, dict]:
-        now = {name: x[within % 2, within // 2] for name, x in noise.items()}
+        pair = partial(lax.dynamic_index_in_dim, index=within >> 1, keepdims=False)
+        now = {k: jnp.where(within & 1, pair(odd), pair(even)) for k, (even, odd) in noise.items()}
         return now, {name: _own_rows(x[:, t], paths) for name, x in job.shocks.items()}
 
-    examples = jax.eval_shape(lambda: inputs(_noise(laws, uniforms(0)), 0, 0))
+    examples = jax.eval_shape(lambda: inputs(block_noise(0), 0, 0))
     advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
 
     def period(loop: tuple, noise: Mapping, within: Any, t: jax.Array) -> tuple[tuple, Any]:
@@ -97,19 +99,17 @@ def run_tile(
     def large_period(loop: tuple, t: jax.Array) -> tuple[tuple, Any]:
         # Running the generator twice for a pair of periods costs less than storing its numbers.
         both = _noise(laws, _uniforms(job, laws, paths, t[None] // 2))
-        noise = {name: stored(jnp.where(t % 2, x[1], x[0]))[None] for name, x in both.items()}
+        noise = {name: (stored(jnp.where(t % 2, x[1], x[0])),) * 2 for name, x in both.items()}
         return period(loop, noise, 0, t)
 
-    def one_block(outer: tuple, _: None) -> tuple[tuple, Any]:
-        loop, noise, block = outer[0], _noise(laws, outer[1]), outer[2]
+    def one_block(loop: tuple, block: jax.Array) -> tuple[tuple, Any]:
+        noise = block_noise(block)
 
         @partial(jax.checkpoint, prevent_cse=False)
         def one_period(loop: tuple, within: jax.Array) -> tuple[tuple, Any]:
             return period(loop, noise, within, block * 2 * pairs + within)
 
-        loop, seen = lax.scan(one_period, loop, jnp.arange(2 * pairs), unroll=min(fused, 2))
-        # The next uniforms ride in the carry, or XLA would copy the generator into their users.
-        return (loop, uniforms(block + 1), block + 1), seen
+        return lax.scan(one_period, loop, jnp.arange(2 * pairs), unroll=min(fused, 2))
 
     rows, first, fused = None, jnp.zeros((), int), 1 if on_cpu() else _GPU_PERIODS // 2
     if job.every > 1:
@@ -118,8 +118,7 @@ def run_tile(
     if job.is_large():
         (carry, rows), seen = lax.scan(large_period, (carry, rows), jnp.arange(job.periods))
     else:
-        outer = (carry, rows), uniforms(0), first
-        ((carry, rows), *_), seen = lax.scan(one_block, outer, length=blocks, unroll=fused)
+        (carry, rows), seen = lax.scan(one_block, (carry, rows), jnp.arange(blocks), unroll=fused)
         seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), seen)
     seen = jax.tree.map(lambda x: x[: job.rows], seen if rows is None else rows)
     return seen, {name: flags.all() for name, flags in carry.valid.items()}
@@ -129,7 +128,7 @@ def _start(job: Job, paths: jax.Array, weigh: Callable | None) -> tuple[Carry, C
     """The carry before period 0, and which parts of it differ between paths."""
     laws = {k: law for k, law in job.layout.initial_laws.items() if k not in job.initial_shocks}
     noise = {
-        k: x[0, 0] for k, x in _noise(laws, _uniforms(job, laws, paths, jnp.arange(1))).items()
+        k: x[0][0] for k, x in _noise(laws, _uniforms(job, laws, paths, jnp.arange(1))).items()
     }
     drawn = noise, {name: _own_rows(x, paths) for name, x in job.initial_shocks.items()}
     start = Staged(unroll(lambda job, drawn: job.start(*drawn, weigh)), job, _one_path(drawn))
@@ -175,8 +174,8 @@ def _uniforms(job: Job, laws: Mapping, paths: jax.Array, pairs: jax.Array) -> di
 
 
 def _noise(laws: Mapping, uniforms: Mapping) -> dict:
-    """Standard noise with axes `[period within the pair, pair, entry, path]`."""
-    return {name: jnp.stack(laws[name].noise(x.real, x.imag)) for name, x in uniforms.items()}
+    """Standard noise for the even and for the odd periods, each with axes `[pair, entry, path]`."""
+    return {name: laws[name].noise(x.real, x.imag) for name, x in uniforms.items()}
 
 
 def _own_rows(rows: jax.Array, paths: jax.Array) -> jax.Array:
