@@ -59,11 +59,11 @@ def of_own_signal(table: jax.Array, signals: jax.Array) -> jax.Array:
     """`table[i, k, signals[i]]`, with axes `[agent, state]`. The table must be finite."""
     if table.shape[-1] > _FEW_SIGNALS:
         return jnp.take_along_axis(table, signals[:, None, None].astype(int), -1)[..., 0]
-    # A sum of products vectorises, and looking up does not.
-    terms = (
-        (signals == s).astype(table.dtype)[:, None] * table[..., s] for s in range(table.shape[-1])
-    )
-    return functools.reduce(jnp.add, terms)
+    # Looking up does not vectorise, and a comparison can become a branch that is mispredicted.
+    seen, count = signals.astype(table.dtype)[:, None], table.shape[-1]
+    nearness = (1 - abs(seen - s) for s in range(count))
+    chosen = (1 - seen, seen) if count == 2 else ((x + abs(x)) / 2 for x in nearness)
+    return functools.reduce(jnp.add, (x * table[..., s] for s, x in enumerate(chosen)))
 
 
 def marginals(joint: Any) -> Any:

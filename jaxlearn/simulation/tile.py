@@ -21,7 +21,7 @@ from .job import Carry, Job
 
 _CPU_LANES: tuple[int, ...] = (512, 64, 8, 1)
 _CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
-_LARGE_LANES = (16, 8, 2, 1)
+_LARGE_LANES = (32, 16, 8, 2, 1)
 _LARGE_TILE_NUMBERS = 2**21
 _GPU_LANES = (2**20, 2**16, 2**12, *_CPU_LANES)
 _GPU_BYTES_PER_NUMBER = 256  # with room for its noise and for intermediate values
