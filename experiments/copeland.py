@@ -47,7 +47,9 @@ def findings():
     values = Copeland(horizon=4).market().value[-1]
     slopes = np.diff(values) / np.diff(Copeland(horizon=4).beliefs())
     statement = "Lemma 1: a firm's value is strictly convex in its belief"
-    yield disputed(statement, np.diff(slopes) > 1e-9, "slopes {} in the last period", slopes.round(9))
+    yield disputed(
+        statement, np.diff(slopes) > 1e-9, "slopes {} in the last period", slopes.round(9)
+    )
 
 
 def figures():

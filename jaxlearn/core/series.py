@@ -1,7 +1,7 @@
 """Elementary functions that vectorise. XLA calls the C library for these, one float64 at a time.
 
-They are accurate to rounding on the stated ranges. `log` and `sine` serve the generator, and are
-not for code that is differentiated.
+They are accurate to rounding on the stated ranges. `log_of_positive` and `sine` are not for code
+that is differentiated.
 """
 
 import math
@@ -21,9 +21,38 @@ _EXP_RANGE = -708.39641853226, 709.782712893384  # of the normal floats
 
 # Chebyshev fits to atanh(x) / x up to 1/5 and sin(2 pi x) / x up to 1/4, in powers of x^2, and to
 # (exp(x) - 1 - x) / x^2 within log(2) / 2.
-_ATANH = [1, 0.33333333333333465, 0.19999999999672824, 0.14285714416339865, 0.11111091590340633, 0.09092294301902219, 0.07642116328550316, 0.07556840446765599]
-_SINE = [6.283185307179585, -41.341702240398284, 81.60524927557977, -76.70585968962867, 42.05868995395094, -15.09450614073429, 3.817365633469135, -0.6925067010720717]
-_EXP = [0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065, 0.0013888888917196719, 0.00019841269863040545, 2.4801521322368692e-05, 2.7557268480310024e-06, 2.7620075879983367e-07, 2.5100375832561234e-08]
+_ATANH = [
+    1,
+    0.33333333333333465,
+    0.19999999999672824,
+    0.14285714416339865,
+    0.11111091590340633,
+    0.09092294301902219,
+    0.07642116328550316,
+    0.07556840446765599,
+]
+_SINE = [
+    6.283185307179585,
+    -41.341702240398284,
+    81.60524927557977,
+    -76.70585968962867,
+    42.05868995395094,
+    -15.09450614073429,
+    3.817365633469135,
+    -0.6925067010720717,
+]
+_EXP = [
+    0.5000000000000001,
+    0.16666666666666669,
+    0.041666666666624164,
+    0.008333333333330065,
+    0.0013888888917196719,
+    0.00019841269863040545,
+    2.4801521322368692e-05,
+    2.7557268480310024e-06,
+    2.7620075879983367e-07,
+    2.5100375832561234e-08,
+]
 
 # A least-squares fit in relative error, which is about 1e-17 on the whole half-line.
 _TAIL_ABOVE = [
@@ -57,7 +86,17 @@ _TAIL_SLOPE = [0, *((-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(1, 
 _FAR_TAIL = 15
 
 
+@jax.custom_jvp
 def log(x: jax.Array) -> jax.Array:
+    """For any float64. Like XLA's own, it takes what is below the normal floats for 0."""
+    special = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return jnp.where((x > 0) & (x < jnp.inf), log_of_positive(x), special)
+
+
+log.defjvps(lambda tangent, _, x: tangent * (1 / x))
+
+
+def log_of_positive(x: jax.Array) -> jax.Array:
     """For a positive normal float, written as 2**exponent times a number within sqrt(2) of 1."""
     bits = x.view(jnp.int64)
     exponent = (bits - _BITS_OF_SQRT_HALF) >> MANTISSA_BITS

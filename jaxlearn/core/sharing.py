@@ -36,11 +36,15 @@ _NEVER_COPIED = frozenset(
         "tanh",
     ]
 )
+_FASTER = {"exp": series.exp, "log": series.log}
 _COPIED = ELEMENTWISE - _NEVER_COPIED
 
 
 def share(function: Callable) -> Callable:
-    """`function` with unused operations dropped, repeated ones merged and shared values stored."""
+    """`function` with unused operations dropped, repeated ones merged and shared values stored.
+
+    Its float64 `exp` and `log` become those of `series`.
+    """
 
     def shared(*arguments: Any) -> Any:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -55,8 +59,9 @@ def share(function: Callable) -> Callable:
         for step in live:
             settings = step.primitive.get_bind_params(step.params)
             operands = [read(atom) for atom in step.invars]
-            if step.primitive.name == "exp" and on_cpu() and jnp.result_type(*operands) == np.float64:
-                found = stored(series.exp(jnp.asarray(operands[0])))
+            faster = _FASTER.get(step.primitive.name) if on_cpu() else None
+            if faster and jnp.result_type(*operands) == np.float64:
+                found = stored(faster(jnp.asarray(operands[0])))
             else:
                 found = step.primitive.bind(*operands, **settings)
             found = found if step.primitive.multiple_results else [found]

@@ -85,7 +85,7 @@ class LearningRule(Likelihood):
         logits = choice_logits(self, state, known)
         logits -= lax.stop_gradient(logits).max()
         own = jnp.where(choice == jnp.arange(len(logits)), logits, 0).sum()
-        return own - _log(jnp.exp(logits).sum())
+        return own - series.log(jnp.exp(logits).sum())
 
     def for_panel(self, panel: Panel) -> Self:
         """This rule with whatever it takes from the data filled in; it may refuse the data."""
@@ -244,14 +244,6 @@ def _scored_step(constants: tuple, state: Any, row: tuple) -> tuple[Any, jax.Arr
     score = rule.log_probability(state, jnp.maximum(seen.choice, 0), known)
     score = jnp.where(seen.choice != MISSING, score, 0)
     return learnt(rule, state, seen, known), score
-
-
-@jax.custom_jvp
-def _log(x: jax.Array) -> jax.Array:
-    return series.log(x)
-
-
-_log.defjvps(lambda change, _, x: change * (1 / x))
 
 
 def _cluster_log_likelihood(rule: LearningRule, panel: Panel) -> jax.Array:

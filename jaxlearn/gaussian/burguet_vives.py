@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from ..core import series
 from ..core.model import Real, parameter, with_fields
 from ..solvers.problem import ControlProblem
 from ..solvers.roots import increasing_root
@@ -79,7 +80,8 @@ class BurguetVives(ControlProblem):
     def payoff(self, tau: jax.Array, a: jax.Array) -> jax.Array:
         # a^2 / g + cost(g) at the cheapest purchase for this weight, which agents also choose.
         share = self.cost_power / (self.cost_power + 1)
-        signal = self.cost_scale ** (1 - share) * (a + _SPECK) ** (2 * share) / share
+        power = series.exp(2 * share * series.log(a + _SPECK))  # unlike **, this vectorises
+        signal = self.cost_scale ** (1 - share) * power / share
         return -((1 - a) ** 2 / tau + signal)
 
     def transition(self, tau: jax.Array, a: jax.Array) -> jax.Array:

@@ -47,7 +47,7 @@ def uniform_pairs(seed: Any, name: str, paths: jax.Array, pairs: jax.Array, size
 
 def normal_pair(u: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Two independent standard normals from two uniforms, by Box and Muller's transform."""
-    radius, turn = jnp.sqrt(-2 * series.log(u)), v - 0.5
+    radius, turn = jnp.sqrt(-2 * series.log_of_positive(u)), v - 0.5
     to_quarter = 0.25 - abs(turn)
     cosine, sine = series.sine(to_quarter), series.sine(jnp.copysign(0.25 - abs(to_quarter), turn))
     return radius * cosine, radius * sine

@@ -33,15 +33,15 @@ _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it s
 
 def lanes_for(job: Job, paths: int) -> int:
     """How many paths to run side by side. There are few choices, so few kernels to compile."""
-    choices, room = _CPU_LANES, _CPU_TILE_NUMBERS
+    choices, room, width = _CPU_LANES, _CPU_TILE_NUMBERS, job.width()
     if not on_cpu():
         choices, room = _GPU_LANES, memory_per_worker() // _GPU_BYTES_PER_NUMBER
-    most = min(paths, room // job.width())
+    most = min(paths, room // width)
     if on_cpu():
-        most = min(most, max(_TILE_WORK // (job.width() * job.periods), 64))
-    if on_cpu() and job.is_large() and most < 64:
+        most = min(most, max(_TILE_WORK // (width * job.periods), 64))
+    if on_cpu() and most < 64 and job.is_large():
         # Even out of cache, one lookup in memory serves a few paths as cheaply as one.
-        most = min(math.ceil(paths / workers()), _LARGE_TILE_NUMBERS // job.width())
+        most = min(math.ceil(paths / workers()), _LARGE_TILE_NUMBERS // width)
         choices = _LARGE_LANES
     return next((lanes for lanes in choices if lanes <= most), 1)
 

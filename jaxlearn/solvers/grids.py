@@ -127,8 +127,9 @@ def control_at(dynamics: Dynamics, state: State, coordinate: jax.Array) -> Contr
     """Map the real line onto the allowed controls, finely near each bound and exactly on it."""
     lower, upper = dynamics.bounds(state)
     has_lower, has_upper = jnp.isfinite(lower), jnp.isfinite(upper)
-    up = jnp.where(coordinate <= -_AT_BOUND, 0, jnp.exp(coordinate))
-    down = jnp.where(coordinate >= _AT_BOUND, 0, jnp.exp(-coordinate))
+    odds = jnp.exp(coordinate)
+    up = jnp.where(coordinate <= -_AT_BOUND, 0, odds)
+    down = jnp.where(coordinate >= _AT_BOUND, 0, 1 / odds)
     between = jnp.where(down > 0, lower + (upper - lower) * up / (1 + up), upper)
     from_lower = jnp.where(has_upper, between, lower + up)
     return jnp.where(has_lower, from_lower, jnp.where(has_upper, upper - down, (up - down) / 4))
@@ -158,8 +159,8 @@ def _explore(dates: jax.Array, dynamics: Dynamics, given: jax.Array) -> tuple[ja
 
 
 def _warp(logarithmic: jax.Array, x: jax.Array) -> jax.Array:
-    return jnp.where(logarithmic, series.log(jnp.maximum(x, 1e-300)), x)
+    return jnp.where(logarithmic, series.log_of_positive(jnp.maximum(x, 1e-300)), x)
 
 
 def _asinh(x: jax.Array) -> jax.Array:
-    return jnp.sign(x) * series.log(abs(x) + jnp.sqrt(1 + x * x))
+    return jnp.sign(x) * series.log_of_positive(abs(x) + jnp.sqrt(1 + x * x))

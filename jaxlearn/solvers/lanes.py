@@ -24,20 +24,22 @@ from ..core.unroll import join, split, unroll
 _LANES = 128  # enough for LLVM to vectorise each loop, few enough that the paths stay in cache
 
 
-def lanewise(function: Callable) -> Callable:
-    """Turn a function of arrays with a last axis of lanes into a function of one problem."""
+def lanewise(function: Callable, in_turn: Callable | None = None) -> Callable:
+    """Turn a function of arrays with a last axis of lanes into a function of one problem.
+
+    A large batch runs in groups, and each lane takes neighbouring problems one after another.
+    `in_turn(groups)` may make use of that; by default it maps `function` over their first axis.
+    """
 
     @jax.custom_batching.custom_vmap
     def in_groups(*arguments: Any) -> Any:
         count = jax.tree.leaves(arguments)[0].shape[-1]
         if count <= _LANES or not on_cpu():
             return function(*arguments)
-        groups = -(-count // _LANES)
-        chosen = jnp.arange(groups * _LANES).reshape(groups, _LANES).clip(max=count - 1)
-        results = lax.map(
-            lambda at: function(*jax.tree.map(lambda x: x[..., at], arguments)), chosen
-        )
-        return jax.tree.map(lambda x: _merge_last(jnp.moveaxis(x, 0, -2))[..., :count], results)
+        chosen = jnp.arange(-(-count // _LANES) * _LANES).reshape(_LANES, -1).T.clip(max=count - 1)
+        groups = jax.tree.map(lambda x: jnp.moveaxis(x[..., chosen], -2, 0), arguments)
+        results = in_turn(groups) if in_turn else lax.map(lambda xs: function(*xs), groups)
+        return jax.tree.map(lambda x: _merge_last(jnp.moveaxis(x, 0, -1))[..., :count], results)
 
     @in_groups.def_vmap
     def _(size: int, batched: list, *arguments: Any) -> tuple[Any, Any]:

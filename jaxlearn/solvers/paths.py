@@ -12,6 +12,7 @@ from jax import lax
 from . import lanes, newton
 from .dynamics import Control, Dynamics, PrivateChoice, Rule, State
 from .lanes import Rows
+from .neighbours import Trail
 from .newton import TOLERANCE
 
 _SHORTEST_TAIL = 8  # at discount 0, derivatives in the discount still look a few dates ahead
@@ -72,10 +73,27 @@ def find_path(
     needed = sizes.rows if sizes.finite else sizes.periods + tail(dynamics.discount)
     fits = needed <= sizes.rows
     length = jnp.where(valid & fits, needed, 0).astype(int)
-    search = lanes.lanewise(functools.partial(_search, optimise=optimise, sizes=sizes))
-    path = search(dynamics, rule, length)
+    search = functools.partial(_search, optimise=optimise, sizes=sizes)
+    # Only a convex problem's answer is the same from any start.
+    in_turn = functools.partial(_in_turn, sizes) if optimise and dynamics.model.convex else None
+    path = lanes.lanewise(search, in_turn)(dynamics, rule, length)
     status = jnp.where(fits, path.status, Status.TAIL_TOO_LONG)
     return path._replace(status=jnp.where(valid, status, Status.OUTSIDE_DOMAIN))
+
+
+def _in_turn(sizes: Sizes, groups: tuple) -> Path:
+    """Optimise each group from the solutions of those before it."""
+
+    def solve(trail: Trail, group: tuple) -> tuple[Trail, Path]:
+        dynamics, _, length = group
+        path = _search(dynamics, trail.guess(dynamics), length, True, sizes)
+        known = jnp.where(path.status == Status.CONVERGED, path.length, 0)
+        return trail.extended(dynamics, path.controls, known), path
+
+    first = jax.tree.map(lambda x: x[0], groups[0])
+    return lax.scan(solve, Trail.blank(first, sizes.rows, math.prod(first.control_shape)), groups)[
+        1
+    ]
 
 
 def _search(

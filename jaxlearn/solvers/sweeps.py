@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import xarray
 
 _TILE_BYTES = 2**27  # for the largest array in a tile; a tile holds a few such at once
-_TILE_SIZES = (32768, 512, 128, 64, 8, 1)  # few, so that a grid of a new size rarely compiles
+_TILE_SIZES = (32768, 1024, 128, 64, 8, 1)  # few, so that a grid of a new size rarely compiles
 
 
 def sweep(

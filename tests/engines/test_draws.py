@@ -11,6 +11,7 @@ import scipy.stats
 from helpers import close
 
 import jaxlearn as jl
+from jaxlearn.core import series
 from jaxlearn.simulation import generator
 
 # Known answers published with Random123: counter, key, output.
@@ -141,3 +142,17 @@ def test_a_draw_does_not_depend_on_sizes_or_on_what_is_recorded(runs, paths, per
     few = jl.simulate(Noise(), paths, periods, record=["b", "first"])
     for name in ("b", "first"):
         close(few[name], runs[name][:paths, :periods], rtol=1e-14, atol=1e-14)
+
+
+def test_exp_and_log_are_accurate_everywhere_and_keep_special_values():
+    rng = np.random.default_rng(0)
+    powers = np.r_[rng.uniform(-708.39, 709.78, 2000), rng.normal(size=2000), -708.396, 709.7827]
+    numbers = np.r_[np.exp(powers), 1 + rng.normal(size=100) * 1e-9]
+    special = np.array([0, -0.0, -1e300, 1e300, -800, 710, -1, np.inf, -np.inf, np.nan])
+    for ours, x, exact, usual in (
+        (series.exp, powers, mpmath.exp, jnp.exp),
+        (series.log, numbers, mpmath.log, jnp.log),
+    ):
+        close(jax.jit(ours)(x), [float(exact(y)) for y in x], rtol=7e-16, atol=0)
+        close(jax.jit(ours)(special), usual(special), rtol=7e-16, atol=0, equal_nan=True)
+        close(jax.hessian(ours)(0.3), jax.hessian(usual)(0.3), rtol=1e-15)

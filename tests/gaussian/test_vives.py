@@ -197,3 +197,16 @@ def test_simulating_extends_a_short_solution_and_survives_revelation():
     revealing = jl.simulate(Vives(tau_u=np.inf).planner(2500), 5)
     close(revealing["error"], 0)
     close(revealing["statistic"][:, 1:], revealing["theta"][:, 1:])
+
+
+def test_a_planner_that_starts_from_its_neighbours_finds_what_it_would_alone():
+    """The grid has fine stretches, repeats, jumps, infinities and points that fail."""
+    rng = np.random.default_rng(0)
+    tau_u = np.r_[
+        np.linspace(1, 2, 1000), [5] * 24, np.geomspace(2, 900, 500), 10 ** rng.uniform(-2, 3, 524)
+    ]
+    tau_u[[3, 1030, 1031, 1100]] = -1, np.inf, np.inf, np.nan
+    with pytest.warns(RuntimeWarning, match="2 of 2,048"):
+        swept = jl.sweep(lambda m: m.planner().control, Vives(zeta=0.2), tau_u=tau_u).values
+    for at in [*range(4, 2048, 37), 2, 1030, 1031, 1032, 1101]:
+        close(swept[at], Vives(tau_u=tau_u[at], zeta=0.2).planner().control, rtol=1e-9, atol=1e-30)
