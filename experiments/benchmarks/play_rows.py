@@ -2,7 +2,9 @@
 
 import importlib.util
 import math
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import rivals
 from workload import Workload
 
 import jaxlearn as jl
+from jaxlearn import games
 from jaxlearn.games import EWA, Game, Panel, Play
 
 PAYOFFS = np.random.default_rng(0).random((2, 5, 5))  # [player, own action, other's action]
@@ -57,6 +60,35 @@ def ewa_fit() -> Workload:
     return Workload(title, ours, lambda: rivals.ewa_fit(forgone, choices), check, 2)
 
 
+def bootstrap() -> Workload:
+    """On the stag hunt experiment. The rival has no restarts, so each supergame is a subject."""
+    hunt = games.read_panel(
+        Path(os.environ["JAXLEARN_DATA"]) / "staghunt-bos" / "staghunt_bos.csv",
+        Game.symmetric([[3, 1], [2, 2]], ["in", "out"]),
+        subject=["Session", "clientId"],
+        period="roundId",
+        restart="matchId",
+        choice="decision",
+        group=["Session", "groupId"],
+        where={"Game": ["SH1", "SH2"]},
+    )
+    forgone, choices = hunt.forgone.reshape(-1, 24, 2), hunt.choices.reshape(-1, 24)
+    arrays = np.array(forgone, order="C"), np.array(choices, np.int64, order="C")
+    fit = jl.fit(EWA(), hunt)
+
+    def check(ours: Any, theirs: Any) -> None:
+        np.testing.assert_equal(int(ours.failed), 0)
+        np.testing.assert_allclose(fit.log_likelihood, theirs[0][1], rtol=1e-7)
+
+    return Workload(
+        "200 bootstrap refits, against 50 single fits (Numba)",
+        lambda: fit.bootstrap(200),
+        lambda: [rivals.ewa_fit(*arrays) for _ in range(50)],
+        check,
+        1,
+    )
+
+
 def fictitious_play() -> Workload:
     """Each player's frequencies over a whole history that starts from a random pair of actions."""
     from quantecon import game_theory
@@ -78,5 +110,7 @@ def fictitious_play() -> Workload:
 
 
 WORKLOADS = {"ewa_play": ewa_play, "ewa_fit": ewa_fit}
+if "JAXLEARN_DATA" in os.environ:
+    WORKLOADS["bootstrap"] = bootstrap
 if importlib.util.find_spec("quantecon"):
     WORKLOADS["fictitious_play"] = fictitious_play

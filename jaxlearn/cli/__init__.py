@@ -107,6 +107,8 @@ def main(arguments: list[str] | None = None) -> None:
         _exit("Interrupted.", 130)
     except click.ClickException as error:
         _exit(error.format_message(), 2)
+    except MemoryError as error:
+        _exit(f"There is not enough memory. {error}", 2)
     except (JaxlearnError, OSError) as error:
         _exit(str(error), 1 if isinstance(error, ConvergenceError) else 2)
 

@@ -31,7 +31,8 @@ class Declaration:
 
     def convert(self, value: Any) -> Any:
         if self.domain.static:
-            return self.domain.convert(value)
+            listed = eqx.is_array(value) and not is_tracer(value)
+            return self.domain.convert(value.tolist() if listed else value)
         traced = any(map(is_tracer, jax.tree.leaves(value)))
         try:
             array = (jnp if traced else np).asarray(value)

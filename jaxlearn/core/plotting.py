@@ -36,6 +36,8 @@ class Curve:
     """Draw a stem at each point instead of a line, as for probabilities."""
     top: Any = None
     """Fill from the values up to these and draw no line, as in a fan chart."""
+    observed: Any = None
+    """Data to draw as dots in the line's colour."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +65,8 @@ def draw(panels: Mapping[str, Panel], ax: "Axes | None") -> "Axes":
         names = tuple(axes.get_legend_handles_labels()[1])
         if names and names not in legends:
             beside: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
-            axes.legend(frameon=False, **(beside if len(names) > _MAX_NAMES_INSIDE else {}))
+            crowded = len(names) > _MAX_NAMES_INSIDE or any(c.top is not None for c in panel.curves)
+            axes.legend(frameon=False, **(beside if crowded else {}))
             legends.add(names)
     return grid[0]
 
@@ -152,7 +155,7 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
         return
     x = np.asarray(panel.x)
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES))
-    marker = "o" if len(x) <= 12 else None
+    marker = "o" if len(x) <= 12 and all(c.observed is None for c in panel.curves) else None
     for place, (curve, symbol) in enumerate(zip(panel.curves, itertools.cycle("os^v"))):
         lines = np.asarray(curve.values, float).reshape(len(x), -1)
         if curve.faint:
@@ -173,6 +176,8 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
                 axes.plot(x[seen], line[seen], symbol, color=colour, fillstyle="none", label=name)
                 continue
             axes.plot(x, line, color=colour, linestyle=dashes, marker=marker, label=name)
+            if curve.observed is not None:
+                axes.plot(x, curve.observed, ".", color=colour, markersize=4, alpha=0.7)
             if curve.spread is not None:
                 half = np.reshape(curve.spread, lines.shape)[:, entry]
                 axes.fill_between(x, line - half, line + half, color=colour, alpha=0.2, linewidth=0)

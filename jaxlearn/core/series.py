@@ -98,7 +98,7 @@ log.defjvps(lambda tangent, _, x: tangent * (1 / x))
 
 def log_of_positive(x: jax.Array) -> jax.Array:
     """For a positive normal float, written as 2**exponent times a number within sqrt(2) of 1."""
-    bits = x.view(jnp.int64)
+    bits = jnp.asarray(x).view(jnp.int64)
     exponent = (bits - _BITS_OF_SQRT_HALF) >> MANTISSA_BITS
     near_one = (bits - (exponent << MANTISSA_BITS)).view(jnp.float64)
     ratio = (near_one - 1) / (near_one + 1)

@@ -45,10 +45,13 @@ class SavedModel(Model):
         return f"{self._name}({textwrap.shorten(self._parameters[1:-1], 200)})"
 
 
-def save(data: "xarray.Dataset | xarray.DataArray", path: str | os.PathLike) -> None:
-    """Write the result of `jl.sweep` or `to_xarray` as `.nc` or `.csv`, all or nothing."""
+def save(data: Any, path: str | os.PathLike) -> None:
+    """Write a result, a sweep or another xarray object as `.nc` or `.csv`, all or nothing."""
     import xarray
 
+    data = data.to_xarray() if isinstance(data, eqx.Module) and hasattr(data, "save") else data
+    if not isinstance(data, xarray.Dataset | xarray.DataArray):
+        raise InputError(f"save takes a result or an xarray object first, not {data!r}.")
     if isinstance(data, xarray.DataArray):
         data = data.to_dataset(name=data.name or "value", promote_attrs=True)
     with replacing(path, SUFFIXES) as draft:
@@ -63,10 +66,8 @@ def save(data: "xarray.Dataset | xarray.DataArray", path: str | os.PathLike) -> 
                 raise InputError(
                     f"A .nc file cannot hold the name {name!r}. Rename it, or use .csv."
                 )
-            arrays = (name for name, x in data.items() if x.ndim and x.dtype.kind in "fiub")
-            checksums = {name: {"fletcher32": True} for name in arrays}
-            data = data.assign_attrs(jaxlearn_format=FORMAT)
-            data.to_netcdf(draft, engine="h5netcdf", encoding=checksums)
+            data = data.assign_attrs(jaxlearn_format=FORMAT, checksum=_checksum(data))
+            data.to_netcdf(draft, engine="h5netcdf")
 
 
 def load(path: str | os.PathLike) -> "xarray.Dataset":
@@ -87,7 +88,21 @@ def load(path: str | os.PathLike) -> "xarray.Dataset":
         raise InputError(f"{path} was not saved by jaxlearn: it has no format number.")
     if version != FORMAT:
         raise InputError(f"{path} has format {version}; this jaxlearn reads {FORMAT}. Upgrade it.")
+    if (saved := data.attrs.pop("checksum", None)) and saved != _checksum(data):
+        raise InputError(
+            f"{path} is damaged, or was changed by another program: it fails its checksum. "
+            "xarray.open_dataset reads it regardless."
+        )
     return data
+
+
+def _checksum(data: "xarray.Dataset") -> str:
+    """Of every number, and of the model's parameters."""
+    arrays = (data[name].values for name in sorted(data.variables, key=str))
+    numbers = (x.astype("<f8") for x in arrays if x.dtype.kind in "fiub")
+    return digest(
+        str(data.attrs.get("parameters")), *(np.where(x == x, x, np.nan) for x in numbers)
+    )
 
 
 def destination(path: str | os.PathLike, suffixes: Collection[str] = ()) -> Path:

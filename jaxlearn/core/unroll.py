@@ -49,11 +49,14 @@ def join(tree: Any) -> Any:
     return _map_arrays(lambda x: _Value.of(x).whole, tree)
 
 
-def unroll(function: Callable, *, reciprocals: bool = False) -> Callable:
+def unroll(
+    function: Callable, *, reciprocals: bool = False, most: int = MAX_OPERATIONS
+) -> Callable:
     """`function` with its small arrays taken apart. It takes either form and returns `Entries`.
 
     Products with a constant 0 are dropped. With `reciprocals`, `a / b` becomes `a * (1 / b)`,
     which may differ in the last bit and lets all the derivatives of a quotient share a division.
+    A function of more than `most` scalar operations is left whole.
     """
 
     def unrolled(*arguments: Any) -> Any:
@@ -63,7 +66,7 @@ def unroll(function: Callable, *, reciprocals: bool = False) -> Callable:
             structure, (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in values)
         )
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-        if sum(map(_cost, equations(closed.jaxpr))) > MAX_OPERATIONS:
+        if sum(map(_cost, equations(closed.jaxpr))) > most:
             return split(function(*join(arguments)))
         outputs = _run(closed.jaxpr, closed.consts, values, reciprocals)
         return jax.tree.unflatten(jax.tree.structure(shapes), [x.stored() for x in outputs])

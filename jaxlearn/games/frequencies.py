@@ -54,17 +54,21 @@ class Frequencies(Result):
         """A line for each action, or for the mean action if there are too many."""
         panels = {}
         for s, (seat, actions) in enumerate(zip(self.seats, self.actions, strict=True)):
-            shares = {kind: x[:, s, : len(actions)] for kind, x in self._named().items()}
             if len(actions) > _MAX_LINES:
                 title, lines = "Mean action", {"": np.arange(len(actions))}
             else:
                 title, lines = "Frequency", dict(zip(actions, np.eye(len(actions)), strict=True))
+            at = np.s_[:, s, : len(actions)]
             curves = [
-                plotting.Curve(" ".join(filter(None, (kind, name))), x @ weights)
+                plotting.Curve(
+                    name,
+                    self.predicted[at] @ weights,
+                    observed=None if self.actual is None else self.actual[at] @ weights,
+                )
                 for name, weights in lines.items()
-                for kind, x in shares.items()
             ]
             title += f", {seat}" * (len(self.seats) > 1)
+            title += "\n(dots actual, lines predicted)" * (self.actual is not None)
             panels[title] = plotting.Panel("Period", self.periods, curves)
         return panels
 

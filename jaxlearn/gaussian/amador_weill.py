@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..core.errors import InputError
+from ..core.errors import InputError, require_memory
 from ..core.model import Model, Real, parameter
 from ..core.tracing import is_tracer
 from ..simulation.distributions import Distribution, Normal
@@ -26,6 +26,7 @@ from .histories import LABELS
 
 _DEFAULT_TIMES = np.linspace(0, 50, 101)
 _LIFETIMES = 40  # after this many expected lifetimes, exp(-40) of the loss is left
+_BYTES_PER_TIME = 256
 _STEPS = 384
 _SERIES_TERMS = np.arange(30)
 
@@ -114,6 +115,9 @@ class AmadorWeill(Model):
 
     def as_process(self, periods: int | None) -> Process:
         """Simulating the model means simulating its market, half a unit of time to a period."""
+        require_memory(
+            _BYTES_PER_TIME * (periods or 0), f"A market at {periods} times", "Use fewer."
+        )
         return self.market(None if periods is None else np.arange(periods) / 2).as_process(periods)
 
 

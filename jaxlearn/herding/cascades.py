@@ -24,6 +24,8 @@ _ENDLESS = (
     "Read the last row of market(periods) instead."
 )
 
+_MAX_ACTIONS = 10_000
+
 
 class Primitives(Model):
     """States, signals and actions, each from a finite set."""
@@ -119,6 +121,10 @@ class ActionGrid(_Selfish):
     tie: str = parameter("own", TIE_RULES, "what an indifferent agent does")
 
     labels: ClassVar = {"loss": "Expected loss", **QueueModel.labels}
+
+    def constraints(self) -> Mapping[str, Any]:
+        few = (self.n_actions or 0) <= _MAX_ACTIONS
+        return {f"n_actions of at most {_MAX_ACTIONS:,}, or inf for a continuum": few}
 
     def market(self, periods: int = 50, max_beliefs: int | None = None) -> Outcome:
         """Exact probabilities and the expected `loss` of the first `periods` agents."""

@@ -34,7 +34,7 @@ class Adjustable(Graph):
 
     def __check_init__(self) -> None:
         wanted = (len(self.links.listeners) - self.links.agents,)
-        if np.shape(self.attention) != wanted:
+        if eqx.is_array(self.attention) and self.attention.shape != wanted:
             raise InputError(f"attention needs shape {wanted}, not {np.shape(self.attention)}.")
 
     def link_weights(self) -> jax.Array:

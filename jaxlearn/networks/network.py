@@ -188,7 +188,7 @@ def _matrix(source: Any, agents: Any) -> tuple[Any, Sequence[Hashable], bool]:
         if len(set(labels)) < len(labels) or set(labels) != set(source.columns):
             raise InputError("A DataFrame of weights needs the same labels on rows and columns.")
         source = source[labels].to_numpy()
-    if not scipy.sparse.issparse(source) and is_tracer(source := as_floats("influence", source)):
+    if not scipy.sparse.issparse(source) and is_tracer(source := as_floats("weights", source)):
         raise InputError(
             "A network's links cannot be traced. Give the array itself to the model, or use "
             "network.replace(weights=...)."

@@ -19,6 +19,7 @@ MAX_SCRAMBLING_AGENTS = 2000
 _DIRECT_SOLVE_AGENTS = 128
 _ALL_EIGENVALUES_AGENTS = 1000
 _KRYLOV_STEPS = 400
+_WIDEST_FACTORED = 5000  # the bandwidth
 _TOLERANCE = 1e-10
 
 
@@ -189,6 +190,7 @@ def _sparse_centrality(weights: jax.Array, ends: tuple, agents: int) -> jax.Arra
 def _solve_on_host(*arguments: Any) -> np.ndarray:
     """NaN on failure. Krylov steps suit a network that mixes fast; a slow one factors well."""
     from scipy.sparse import csr_array, diags_array
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
     from scipy.sparse.linalg import bicgstab, spsolve
 
     weights, rows, columns, anchor, target = map(np.asarray, arguments)
@@ -201,11 +203,27 @@ def _solve_on_host(*arguments: Any) -> np.ndarray:
         return np.zeros(len(target))
     system, target = diags_array(1.0 + anchor) - matrix, target / size
 
-    def solves(x: np.ndarray, tolerance: float) -> bool:
-        return abs(system @ x - target).max() <= tolerance * abs(x).max()
+    def error(x: np.ndarray) -> float:
+        return abs(system @ x - target).max() / abs(x).max()
+
+    def refined(x: np.ndarray, steps: int) -> np.ndarray:
+        """The second round corrects the first one's rounding."""
+        for _ in range(2):
+            gap = target - system @ x
+            length = np.linalg.norm(gap) or 1
+            step, stalled = bicgstab(system, gap / length, rtol=1e-9, maxiter=steps)
+            x = x + length * step
+            if stalled:
+                break
+        return x
 
     with np.errstate(all="ignore"):
         start = np.random.default_rng(0).random(len(target))  # a sparse one makes it break down
-        x, _ = bicgstab(system, target, start, rtol=1e-14, maxiter=_KRYLOV_STEPS)
-        x = x if solves(x, 1e-12) else spsolve(system.tocsc(), target, "MMD_AT_PLUS_A")
-        return x * size if solves(x, _TOLERANCE) else failure
+        x = refined(start, _KRYLOV_STEPS)
+        if not error(x) <= _TOLERANCE / 100:
+            place = np.argsort(reverse_cuthill_mckee(matrix))
+            if abs(place[rows] - place[columns]).max() <= _WIDEST_FACTORED:
+                x = spsolve(system.tocsc(), target, "MMD_AT_PLUS_A")
+            else:  # the factors of a well-mixed core would be nearly dense
+                x = refined(start, 100 * _KRYLOV_STEPS)
+        return x * size if error(x) <= _TOLERANCE else failure

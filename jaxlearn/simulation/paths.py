@@ -13,7 +13,7 @@ from jax import lax
 
 from ..core.devices import on_each_device
 from ..core.errors import require_memory
-from ..core.kernels import host_jit, on_cpu
+from ..core.kernels import host_jit, on_cpu, one_kernel
 from ..core.tiles import run_tiles
 from ..core.tracing import is_plain_call
 from ..core.unroll import join
@@ -95,11 +95,12 @@ def _keep(job: Job, first: Any, tiles: int, lanes: int, paths: Any = None) -> tu
     def observe(outputs: dict, *_: Any) -> dict:
         return outputs | {FLAG: has_exploded(outputs, lanes)}
 
-    def tile(first: jax.Array) -> tuple[dict, dict]:
+    def tile(first: jax.Array, job: Job) -> tuple[dict, dict]:
         seen, valid = run_tile(job, first + jnp.arange(lanes), observe, _NO_DERIVATIVE)
         return dict(jax.vmap(jax.vmap(join), -1)(seen)), valid
 
-    outputs, valid = lax.map(tile, first + lanes * jnp.arange(tiles))
+    run = one_kernel(tile) if paths is None else tile  # a traced call may be differentiated
+    outputs, valid = lax.map(lambda at: run(at, job), first + lanes * jnp.arange(tiles))
     outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:paths], outputs)
     return outputs, jax.tree.map(jnp.all, valid)
 

@@ -28,6 +28,7 @@ _GPU_BYTES_PER_NUMBER = 256  # with room for its noise and for intermediate valu
 _GPU_PERIODS = 8  # in one turn of the loop, so that XLA can fuse them
 _TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
 _HISTORY_NUMBERS = 2**24
+_MAX_UNROLLED = 2500  # operations in a step; more take over ten seconds to compile
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
 
 
@@ -142,7 +143,9 @@ def _batched_step(
 ) -> tuple[Callable, Carry]:
     """A period for all lanes. State that is the same on every path is held and updated once."""
     single = jax.tree.map(lambda x, varied: x[..., 0] if varied else x, carry, varies)
-    function = share(unroll(lambda job, carry, drawn, t: job.step(carry, *drawn, t, weigh)))
+    function = share(
+        unroll(lambda job, carry, drawn, t: job.step(carry, *drawn, t, weigh), most=_MAX_UNROLLED)
+    )
     step = Staged(function, job, single, _one_path(drawn), jnp.zeros((), int))
 
     ever = varies

@@ -155,4 +155,4 @@ def test_exp_and_log_are_accurate_everywhere_and_keep_special_values():
     ):
         close(jax.jit(ours)(x), [float(exact(y)) for y in x], rtol=7e-16, atol=0)
         close(jax.jit(ours)(special), usual(special), rtol=7e-16, atol=0, equal_nan=True)
-        close(jax.hessian(ours)(0.3), jax.hessian(usual)(0.3), rtol=1e-15)
+        close(jax.hessian(ours)(jnp.array(0.3)), jax.hessian(usual)(0.3), rtol=1e-15)

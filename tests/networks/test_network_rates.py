@@ -212,3 +212,18 @@ def test_the_fastest_weights_are_the_best_of_every_corner():
     close(best.value, max(np.linalg.solve((np.eye(5) - x + 1).T, np.ones(5)) @ h for x in corners))
     assert best.converged
     assert np.array_equal(best.model.influence.to_scipy().toarray() > 0, weights > 0)
+
+
+@pytest.mark.parametrize("tail", [0, 600])
+def test_centrality_of_a_large_well_mixed_core_with_a_slow_tail(tail):
+    """With ties that run both ways, it is proportional to the number of ties."""
+    import scipy.sparse
+
+    core, rng = 20_000, np.random.default_rng(0)
+    line = np.arange(core + tail - 1)
+    ends = np.c_[[line, line + 1], rng.integers(core, size=(2, 3 * core))]
+    ties = scipy.sparse.csr_array((np.ones(ends.shape[1]), ends), shape=(core + tail,) * 2)
+    ties = ties + ties.T + scipy.sparse.eye_array(core + tail)
+    close(
+        networks.centrality(networks.normalise(ties)), ties.sum(1) / ties.sum(), rtol=1e-7, atol=0
+    )
