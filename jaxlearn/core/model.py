@@ -41,7 +41,7 @@ class Declaration:
         if array.dtype.kind not in "fiu":
             return value
         with jax.ensure_compile_time_eval():  # a constant stays checkable inside a user's jit
-            return array.astype(float) if traced else jax.device_put(array.astype(float))
+            return array.astype(float) if traced else jnp.asarray(array.astype(float))
 
     def check(self, name: str, value: Any) -> None:
         if not self.domain.static:

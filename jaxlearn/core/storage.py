@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SUFFIXES = (".nc", ".csv")
+_version = functools.cache(importlib.metadata.version)
 
 
 class Settings(dict):
@@ -196,7 +198,7 @@ def to_frame(data: "xarray.Dataset") -> "pandas.DataFrame":
 
 def metadata(model: Model, **settings: Any) -> dict[str, Any]:
     """The attributes of a saved result."""
-    versions = {name: importlib.metadata.version(name) for name in ("jaxlearn", "jax", "jaxlib")}
+    versions = {name: _version(name) for name in ("jaxlearn", "jax", "jaxlib")}
     described = to_json(model)
     return {
         "jaxlearn_format": FORMAT,

@@ -14,7 +14,12 @@ _QUIET_SECONDS = 2.0
 
 
 def run_tiles(
-    run: Callable[[int], T], total: int, size: int, unit: str, progress: bool | None
+    run: Callable[[int], T],
+    total: int,
+    size: int,
+    unit: str,
+    progress: bool | None,
+    per_core: int = 1,
 ) -> Generator[T, None, None]:
     """Yield `run(first)` for `first` = 0, `size`, ... below `total`, in order.
 
@@ -24,7 +29,7 @@ def run_tiles(
     if 0 < total <= size and not progress:
         yield run(0)
         return
-    firsts, threads = range(0, total, size), workers()
+    firsts, threads = range(0, total, size), per_core * workers()
     pending: collections.deque[Future[T]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     delay = 0 if progress else _QUIET_SECONDS

@@ -21,7 +21,7 @@ def is_tracer(value: Any) -> bool:
 def is_plain_call(*arguments: Any) -> bool:
     """Whether the caller is outside `jit`, `vmap` and `grad`, so that the host may take part."""
     # Inside a jit whose tracers these arguments do not use, only a new array gives it away.
-    return not any(map(is_tracer, [*jax.tree.leaves(arguments), jax.device_put(0)]))
+    return not any(map(is_tracer, [*jax.tree.leaves(arguments), jnp.asarray(np.zeros(()))]))
 
 
 def largest_known(x: jax.Array) -> float:

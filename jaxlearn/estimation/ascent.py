@@ -143,8 +143,12 @@ def principal_axes(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nd
 
 def best_move(curvature: np.ndarray, slope: np.ndarray, room: np.ndarray) -> np.ndarray:
     """The move within `room` that maximises the quadratic, by holding the bounds that it meets."""
-    move = np.zeros(len(slope))
     held = np.where(slope > 0, room[1], room[0]) == 0
+    if not held.any():
+        move = np.linalg.solve(curvature, slope)
+        if ((room[0] < move) & (move < room[1])).all():
+            return move
+    move = np.zeros(len(slope))
     for _ in range(3 * len(slope)):
         loose, change = ~held, np.zeros(len(slope))
         pull = slope - curvature @ move

@@ -47,8 +47,8 @@ class Summit(NamedTuple):
 
 
 def each(run: Callable[[int], T], count: int, unit: str, progress: bool | None = None) -> list[T]:
-    """`run(0)`, `run(1)`, ... on every core."""
-    return list(run_tiles(run, count, 1, unit, progress))
+    """`run(0)`, `run(1)`, ... on every core. A climb often waits on Python, so each core gets two."""
+    return list(run_tiles(run, count, 1, unit, progress, per_core=2))
 
 
 def search(climber: Climber, starts: Starts, seed: int, also: Model | None = None) -> Summit:

@@ -1,6 +1,7 @@
 """A log likelihood as a function of the free parameters' coordinates, compiled once."""
 
 import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -109,10 +110,12 @@ class Surface:
         prepared = self.prepared
         shares = prepared.shares(workers()) if isinstance(prepared, Data) else [prepared]
         self._kernels = [_kernel(self.placement, share) for share in shares]
-        self._compiled = False
+        self._whole = [_kernel(self.placement, prepared)] if len(shares) > 1 else self._kernels
+        self._compiled, self._thread = False, threading.get_ident()
 
     def __call__(self, position: np.ndarray, weights: np.ndarray | None = None) -> Point:
-        first, *others = self._kernels
+        # Another thread is one of several climbs, which already fill the cores.
+        first, *others = self._kernels if threading.get_ident() == self._thread else self._whole
         # Once compiled, the other shares can run beside the first.
         run = _pool().map if self._compiled else map
         rest = run(lambda kernel: kernel(position), others) if others else ()

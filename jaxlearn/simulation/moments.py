@@ -225,7 +225,7 @@ def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> di
 
 
 def _over_lanes(x: jax.Array, term: Callable = lambda x: x) -> jax.Array:
-    """Sum `term(x)` over the last axis, a vector at a time; XLA's own sum adds one number at a time.
+    """Sum `term(x)` over the last axis, a vector at a time; XLA's own sum adds single numbers.
 
     The term is applied to each slice, or XLA would store it whole first.
     """

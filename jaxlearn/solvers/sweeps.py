@@ -1,6 +1,7 @@
 """`sweep`: any function of a model over a grid of parameter values."""
 
 import contextlib
+import functools
 import math
 import os
 import warnings
@@ -201,9 +202,14 @@ def _tile(fixed: tuple[Staged, Packed[Model]], points: jax.Array) -> OrderedDict
     return jax.vmap(lambda point: program(packed, point))(points)
 
 
+@functools.lru_cache(64)
+def _largest_array(program: Any) -> int:
+    avals = (atom.aval for step in equations(program.jaxpr) for atom in step.outvars)
+    return 8 * max((getattr(aval, "size", 1) for aval in avals), default=1)
+
+
 def _tile_size(program: Staged, total: int) -> int:
-    avals = (atom.aval for step in equations(program.program.jaxpr) for atom in step.outvars)
-    largest = 8 * max((getattr(aval, "size", 1) for aval in avals), default=1)
+    largest = _largest_array(program.program)
     room = min(_TILE_BYTES, memory_per_worker() // 32)
     most = min(
         room // largest, max(total // (workers() * jax.process_count()), min(8 * total, 128))

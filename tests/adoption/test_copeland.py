@@ -86,6 +86,7 @@ def test_the_preset_gives_table_2_and_footnote_2():
         (Copeland(0.35, 0.7, 0.6, 0.95, 10), [0.6887634978, 4.293110499, 1, 4.306834996, 1, 4.307028157]),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_reference_cases_and_their_tables(model, expected):
     solutions = [getattr(model, regime)() for regime in REGIMES]
     close([x for s in solutions for x in (s.adoption_low[0], s.welfare)], expected)
@@ -98,6 +99,7 @@ def test_reference_cases_and_their_tables(model, expected):
         assert solution.residual < 1e-10
 
 
+@pytest.mark.slow
 def test_two_hundred_periods():
     model = Copeland(0.25, 0.6, 0.5, 0.99, 200)
     both = model.compare()
@@ -115,6 +117,7 @@ def test_the_pareto_planner_says_when_it_does_not_settle():
 
 
 @pytest.mark.parametrize("model", [A, C, Copeland(noise_width=6), Copeland(0.4, 0.75, 0.15, 0.8)])
+@pytest.mark.slow
 def test_no_policy_beats_the_planners(model):
     def loss(shares):
         policy = np.zeros((3, 5))
@@ -155,6 +158,7 @@ def summary(model, regime):
 
 
 @pytest.mark.parametrize("regime", [*REGIMES, "nested"])
+@pytest.mark.slow
 def test_derivatives_match_differences_inside_and_on_the_kink(regime):
     slopes = jax.jit(jax.jacrev(summary), static_argnums=1)
     for model in (Copeland(0.32, 0.85, 0.6, 0.97), C.replace(discount=0.97)):
@@ -172,6 +176,7 @@ def test_second_derivatives():
     close(jax.jit(jax.jacfwd(jax.jacfwd(share)))(0.32), bend, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_properties_over_wide_ranges():
     rng = np.random.default_rng(0)
     draws = rng.uniform([0.05, 0.51, 0.05, 0.3, 0.02], [0.7, 0.98, 3, 1, 0.98], (200, 5))

@@ -54,6 +54,7 @@ def on_a_lattice(model):
     "changes",
     [{}, {"side": -1}, {"limit": 0.7, "effort": 0.2}, {"effort": 4}, {"horizon": 8, "discount": 1}],
 )
+@pytest.mark.slow
 def test_the_value_function_is_global_from_every_state(changes):
     model = Hills(**changes)
     x, value = (grid[50:-50:10] for grid in on_a_lattice(model))
@@ -65,6 +66,7 @@ def test_the_value_function_is_global_from_every_state(changes):
         assert (abs(found.policy) == 0.7).any()
 
 
+@pytest.mark.slow
 def test_the_planner_leaves_a_local_optimum_in_either_direction():
     up, down = Hills().planner(), Hills(start=1, side=-1).planner()
     assert up.optimality == "global"
@@ -74,6 +76,7 @@ def test_the_planner_leaves_a_local_optimum_in_either_direction():
     assert jumps.max() > 0.5 > np.sort(abs(jumps))[-2]
 
 
+@pytest.mark.slow
 def test_the_value_function_has_the_envelope_slope_and_batches():
     def value(effort, x):
         return Hills(effort=effort).value_function(x).value[0]

@@ -137,6 +137,7 @@ def test_falling_and_rising_states_with_a_bound_that_moves(capital, most_saved):
     close(both.planner.control, rate * np.append(capital, both.planner.state[:-1]) ** 0.4)
 
 
+@pytest.mark.slow
 def test_second_derivatives_match_the_closed_form_on_and_off_a_bound():
     def solved(x):
         best = Growth(*x).planner(3, max_periods=512)
@@ -152,6 +153,7 @@ def test_second_derivatives_match_the_closed_form_on_and_off_a_bound():
     close(found, expected, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_evaluate_takes_a_function_a_number_or_a_schedule():
     model = Growth()
     best = model.planner(300)
@@ -183,6 +185,7 @@ def test_a_problem_with_no_optimum_is_not_reported_as_solved():
         Valley().planner()
 
 
+@pytest.mark.slow
 def test_a_failure_is_nan_in_value_and_gradient_and_spares_its_neighbours():
     def welfare(x):
         best = Growth(alpha=x[0], discount=x[1]).planner(3, max_periods=512)
@@ -250,6 +253,7 @@ class Consumption(jl.ControlProblem):
 
 
 @pytest.mark.parametrize(("alpha", "discount"), [(0.33, 0.96), (0.95, 0.96), (1, 0.5), (1, 0.95)])
+@pytest.mark.slow
 def test_consumption_as_the_control(alpha, discount):
     def exact(alpha):
         return growth_welfare(
@@ -287,6 +291,7 @@ class Unstable(jl.ControlProblem):
 
 
 @pytest.mark.parametrize("growth", [1.1, 3.0])
+@pytest.mark.slow
 def test_a_planner_steadies_a_state_that_the_market_lets_explode(growth):
     def outcomes(model):
         return jnp.array([model.planner().welfare, model.planner().control[0]])

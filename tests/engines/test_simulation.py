@@ -75,6 +75,7 @@ class Crowd(jl.Process):
 
 
 @pytest.mark.parametrize("paths", [2, 13, 1031])
+@pytest.mark.slow
 def test_statistics_are_those_of_the_kept_paths(paths):
     runs, stats = jl.simulate(AR1(), paths, 9, seed=3), jl.monte_carlo(AR1(), paths, 9, seed=3)
     assert list(stats.mean) == list(runs.keys()) == ["x", "clock", "both"]

@@ -147,6 +147,7 @@ def test_a_run_stops_at_its_target_but_not_before_a_rare_event_could_show():
         jl.monte_carlo(Walk(), 5000, target_stderr=1e-4, **options)
 
 
+@pytest.mark.slow
 def test_optimize_takes_a_monte_carlo_objective_whose_gradient_needs_no_more_memory():
     def miss(model, paths=4096):
         record = {"miss": lambda o: (o["x"] - 2) ** 2}

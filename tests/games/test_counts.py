@@ -130,6 +130,7 @@ def test_selten_and_chmura():
     close(numbers, [0.99425269, 0.013308213, 0.088297911], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     close(run_page("docs/games.md")["fit"].model.lam, 1.131149516, rtol=1e-6)

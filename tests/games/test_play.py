@@ -61,6 +61,7 @@ def test_a_simulated_frequency_and_its_gradient_are_unbiased():
         Play(OrderStatistic.minimum_effort(5), EWA(lam=5), groups=14, matching="pooled"),
     ],
 )
+@pytest.mark.slow
 def test_simulation_and_likelihood_agree(play):
     runs, data = jl.simulate(play, 1, 6, seed=3), play.panel(1, 6, seed=3)
     choice, probability, payoff = (

@@ -141,6 +141,7 @@ def test_wide_and_per_app_otree_exports_agree():
         (rock_paper_scissors, 21600, (0.97210093, 0, 0.31335833, 0.12346668), -23485.337243),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_default_search_finds_the_best_ewa(read, choices, estimates, log_likelihood):
     names = ["phi", "delta", "kappa", "lam"]
     fit = jl.fit(

@@ -28,6 +28,7 @@ slopes = jax.jit(jax.jacrev(loss_and_first_purchase), static_argnums=1)
         (BurguetVives(0.5, 0.5, 1, 1, 0.9), [0.5, 0.625, 0.9980211458, 12.14341253, -2.275998798]),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_market_reference_values(model, expected):
     market = model.market(1001)
     found = market.purchase[0], market.precision[0], market.precision[1000], -market.welfare
@@ -82,6 +83,7 @@ def test_weights_can_rise_and_then_stop_for_ever():
     assert (weights[4:] == 0).all()
 
 
+@pytest.mark.slow
 def test_policies_jump_to_zero():
     model = BurguetVives(cost_power=1)
     team = model.value_function([5.181, 5.183]).policy
@@ -89,6 +91,7 @@ def test_policies_jump_to_zero():
     close([team, g / (g + 2.685)], [[0.92, 0], [0.36, 0]], atol=6e-3)
 
 
+@pytest.mark.slow
 def test_the_number_of_small_purchases_is_the_best_one():
     model = BurguetVives(0.8646, 0.03513, 2.09149, 1, 0.99462)
     best = model.second_best(max_periods=8192)
@@ -111,6 +114,7 @@ def test_the_number_of_small_purchases_is_the_best_one():
 
 
 @pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.slow
 def test_derivatives_match_differences_inside_and_at_corners(regime):
     for model in (BurguetVives(), BurguetVives(1, 5, 0.25, 1)):
         found = slopes(model, regime)

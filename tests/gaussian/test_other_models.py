@@ -8,6 +8,7 @@ import jaxlearn as jl
 from jaxlearn.gaussian import BruVives, LongLivedAgents, MorrisShin, PriceLearning, Vives
 
 
+@pytest.mark.slow
 def test_long_lived_agents():
     market = LongLivedAgents(1, 0.5, 5, 0.5).market()
     close([market.loss[10], market.precision[10]], [0.5704843448, 1.682161078])
@@ -37,6 +38,7 @@ def test_long_lived_agents_against_a_kalman_filter_on_theta_and_the_common_error
     ("unknown", "expected"),
     [("demand", [50.72057046, 4996.086534, 0.005224813459]), ("cost", [2.726393929, 14.56322504, 0.04988416829])],
 )  # fmt: skip
+@pytest.mark.slow
 def test_firms(unknown, expected):
     market = PriceLearning(1, 0.5, 5, unknown=unknown).market(1001)
     close([market.precision[10], market.precision[1000], market.output_gap[10]], expected)
@@ -97,6 +99,7 @@ def test_morris_shin():
 @pytest.mark.parametrize(
     "model", [LongLivedAgents(), PriceLearning(), BruVives(), MorrisShin()], ids=repr
 )
+@pytest.mark.slow
 def test_gradients_under_jit_and_vmap(model):
     def loss(model):
         return jl.compare(model).relative_loss

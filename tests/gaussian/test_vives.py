@@ -79,6 +79,7 @@ def test_reference_derivatives():
     close(jax.grad(lambda m: m.planner().weight[0])(Vives()).discount, 2.318598, rtol=3e-7)
 
 
+@pytest.mark.slow
 def test_derivatives_in_both_modes_and_twice_match_differences():
     def outputs(m):
         both = jl.compare(m)

@@ -95,6 +95,7 @@ def test_bad_data(make, cause):
         make()
 
 
+@pytest.mark.slow
 def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = run_page("docs/herding.md")

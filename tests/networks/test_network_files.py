@@ -167,6 +167,7 @@ def test_results_keep_labels_and_rebuild_their_model(tmp_path):
     close(axes.collections[-1].get_offsets(), [[0, 0], [1, 0]])
 
 
+@pytest.mark.slow
 def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page("docs/networks.md")["best"].converged

@@ -145,6 +145,7 @@ def test_rates_of_two_agents():
     assert networks.example_3(networks.Bayes()).rates().overall == np.inf
 
 
+@pytest.mark.slow
 def test_rates_of_example_2():
     signals = (np.arange(1, 1001)[:, None] + np.arange(1, 8)) % np.arange(2, 9) ** 2 != 0
     along = SEVEN.rates(signals)
