@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.domains import OneOf
 from ..core.errors import InputError
+from ..core.flexible import as_floats
 from ..core.kernels import host_jit
 from ..core.model import Real, parameter, with_fields
 from ..core.tracing import is_plain_call
@@ -39,10 +40,7 @@ def exact_start(regressors: Any, outcomes: Any) -> dict[str, Any]:
     The presample has a row per observation; its `regressors` begin with the column of ones.
     Use as `model.replace(**exact_start(X, y))`.
     """
-    try:
-        X, y = np.asarray(regressors, float), np.asarray(outcomes, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The presample must be arrays of numbers: {error}") from None
+    X, y = as_floats("regressors", regressors), as_floats("outcomes", outcomes)
     if X.ndim != 2 or y.ndim not in (1, 2) or len(X) != len(y) or not X.size:
         raise InputError(
             f"The presample needs regressors [row, column] and an outcome for each row, not "

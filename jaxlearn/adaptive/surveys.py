@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.errors import InputError, UnknownNameError
+from ..core.flexible import as_floats
 from ..core.tracing import is_tracer
 from ..estimation.protocol import Data
 
@@ -111,10 +112,7 @@ def as_series(series: Any) -> Any:
 
 
 def _numbers(name: str, values: Any) -> np.ndarray:
-    try:
-        array = np.asarray(values, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a list of numbers: {error}") from None
+    array = as_floats(name, values)
     if array.ndim != 1 or not array.size:
         raise InputError(f"{name} must be a list of numbers, not of shape {array.shape}.")
     return array

@@ -60,6 +60,7 @@ def share(function: Callable) -> Callable:
             settings = step.primitive.get_bind_params(step.params)
             operands = [read(atom) for atom in step.invars]
             faster = _FASTER.get(step.primitive.name) if on_cpu() else None
+            found: Any
             if faster and jnp.result_type(*operands) == np.float64:
                 found = stored(faster(jnp.asarray(operands[0])))
             else:

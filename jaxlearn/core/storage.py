@@ -51,7 +51,7 @@ def save(data: Any, path: str | os.PathLike) -> None:
     """Write a result, a sweep or another xarray object as `.nc` or `.csv`, all or nothing."""
     import xarray
 
-    data = data.to_xarray() if isinstance(data, eqx.Module) and hasattr(data, "save") else data
+    data = data.to_xarray() if hasattr(data, "to_xarray") and hasattr(data, "save") else data
     if not isinstance(data, xarray.Dataset | xarray.DataArray):
         raise InputError(f"save takes a result or an xarray object first, not {data!r}.")
     if isinstance(data, xarray.DataArray):

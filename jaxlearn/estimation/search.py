@@ -47,7 +47,7 @@ class Summit(NamedTuple):
 
 
 def each(run: Callable[[int], T], count: int, unit: str, progress: bool | None = None) -> list[T]:
-    """`run(0)`, `run(1)`, ... on every core. A climb often waits on Python, so each core gets two."""
+    """`run(0)`, `run(1)`, ... two to a core, since a climb often waits for Python."""
     return list(run_tiles(run, count, 1, unit, progress, per_core=2))
 
 

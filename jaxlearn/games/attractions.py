@@ -1,6 +1,5 @@
 """What EWA and its relatives share: attractions, where they start, and how they become choices."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -10,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..core.domains import Interval, OneOf
+from ..core.domains import OneOf
 from ..core.errors import InputError
-from ..core.model import Declaration, Real, parameter, with_fields
+from ..core.flexible import flexible_parameter
+from ..core.model import Real, parameter, with_fields
 from ..core.tracing import is_tracer
 from .design import MISSING
 from .game import TIE
@@ -24,53 +24,12 @@ _TAU = 1.5
 _LEAST_ATTRACTION = 1e-9
 
 
-@jax.tree_util.register_static
-class Word(str):
-    """A word in place of a number. It is part of the compiled program."""
-
-    __slots__ = ()
-
-
-@dataclasses.dataclass(frozen=True)
-class _IntervalOr(Interval):
-    words: tuple[str | None, ...] = ()
-
-    def contains(self, value: Any) -> Any:
-        return value in self.words if isinstance(value, str | None) else super().contains(value)
-
-    def __str__(self) -> str:
-        return " or ".join([super().__str__(), *map(repr, self.words)])
-
-
-class _NumbersOrWord(Declaration):
-    """A real parameter with up to `ndim` axes, which may be one of a few words instead."""
-
-    def convert(self, value: Any) -> Any:
-        if isinstance(value, str | None):
-            return value and Word(value)
-        if (
-            self.ndim == 2
-            and isinstance(value, list | tuple)
-            and value
-            and all(map(np.iterable, value))
-        ):
-            width = max(map(len, value))
-            value = [[*row, *[*row][-1:] * (width - len(row))] for row in value]
-        return super().convert(value)
-
-    def check(self, name: str, value: Any) -> None:
-        if not (isinstance(value, str | None) and self.domain.contains(value)):
-            ndim = min(getattr(value, "ndim", 0), self.ndim)
-            Declaration(self.domain, self.doc, ndim).check(name, value)
-
-
-def number_or(default: Any, domain: str, words: tuple, doc: str, ndim: int = 0) -> Any:
-    """As `parameter`, but the value may also be one of `words`."""
-    declaration = _NumbersOrWord(
-        dataclasses.replace(_IntervalOr.parse(domain), words=words), doc, ndim
-    )
-    metadata = {"declaration": declaration}
-    return eqx.field(default=default, converter=declaration.convert, metadata=metadata)
+def _padded_rows(value: Any) -> Any:
+    """Roles may have unequal numbers of actions."""
+    if not (isinstance(value, list | tuple) and value and all(map(np.iterable, value))):
+        return value
+    width = max(map(len, value))
+    return [[*row, *[*row][-1:] * (width - len(row))] for row in value]
 
 
 def sensitivity() -> Any:
@@ -79,7 +38,8 @@ def sensitivity() -> Any:
 
 def initial_attractions(default: Any) -> Any:
     doc = "initial attractions: a number, [action] or [role, action], or their source"
-    return number_or(default, "(-inf, inf)", ("uniform", "ch", "burn-in"), doc, ndim=2)
+    words = "uniform", "ch", "burn-in"
+    return flexible_parameter(default, "(-inf, inf)", doc, axes=2, words=words, tidy=_padded_rows)
 
 
 def response() -> Any:

@@ -12,10 +12,11 @@ import numpy as np
 from jax import lax
 
 from ..core.errors import InputError, whole_number
+from ..core.flexible import flexible_parameter
 from ..core.model import Real, check, in_domain, parameter, with_fields
 from ..core.tracing import is_plain_call, nan_unless
 from . import attractions
-from .attractions import AttractionRule, Attractions, chosen, number_or
+from .attractions import AttractionRule, Attractions, chosen
 from .frequencies import Frequencies, expected_in
 from .game import AbstractGame, numbers
 from .panel import Panel, Round
@@ -29,11 +30,13 @@ class AbstractEWA(AttractionRule):
 
     phi: Real = parameter(0.8, "[0, inf)", "share of old attractions that is kept")
     delta: Real = parameter(0.5, "[0, 1]", "weight on forgone payoffs")
-    kappa: Real = number_or(None, "[0, 1]", (None,), "0 averages payoffs, 1 cumulates them")
+    kappa: Real = flexible_parameter(None, "[0, 1]", "0 averages payoffs, 1 cumulates them")
     lam: Real = attractions.sensitivity()
-    n0: Real = number_or(1.0, "[0, inf)", ("steady",), "prior experience; steady is 1 / (1 - rho)")
+    n0: Real = flexible_parameter(
+        1.0, "[0, inf)", "prior experience; steady is 1 / (1 - rho)", words=("steady",)
+    )
     a0: Real = attractions.initial_attractions(0.0)
-    rho: Real = number_or(None, "[0, 1]", (None,), "share of experience kept, in place of kappa")
+    rho: Real = flexible_parameter(None, "[0, 1]", "share of experience kept, in place of kappa")
     response: str = attractions.response()
     payoffs: str = attractions.payoff_origin()
     a0_units: str = attractions.attraction_units()

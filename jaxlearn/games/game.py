@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..core.errors import InputError
+from ..core.flexible import as_floats
 from ..core.model import Model, Real, with_fields
 from ..core.tracing import is_tracer
 from ..core.unroll import MAX_ENTRIES
@@ -123,12 +124,7 @@ class AbstractGame(Model):
 
 def numbers(name: str, values: Any) -> jax.Array:
     """`values` as a float64 array, or an error that points at what is not a finite number."""
-    traced = any(map(is_tracer, jax.tree.leaves(values)))
-    try:
-        array = (jnp if traced else np).asarray(values, float)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{name} must be a rectangular array of numbers ({error}).") from None
-    if traced:
+    if is_tracer(array := as_floats(name, values)):
         return array
     for at in np.argwhere(~np.isfinite(array))[:1]:
         place = at.tolist() or ""

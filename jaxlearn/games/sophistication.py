@@ -12,11 +12,11 @@ import numpy as np
 from jax import lax
 
 from ..core.errors import InputError
+from ..core.flexible import flexible_parameter
 from ..core.kernels import host_jit
 from ..core.model import Real, parameter, with_fields
 from ..core.tracing import is_tracer
 from ..estimation.mixtures import log_mixture
-from .attractions import number_or
 from .design import MISSING
 from .ewa import AbstractEWA
 from .game import AbstractGame, Game
@@ -82,7 +82,7 @@ class SophisticatedEWA(AbstractEWA):
 
     alpha: Real = parameter(0.3, "[0, 1]", "share of subjects who are sophisticated")
     alpha_p: Real = parameter(0.3, "[0, 1]", "that share, as the sophisticated perceive it")
-    lam_s: Real = number_or(None, "[0, inf)", (None,), "their sensitivity, if it is not lam")
+    lam_s: Real = flexible_parameter(None, "[0, inf)", "their sensitivity, if it is not lam")
 
     estimated: ClassVar = (*AbstractEWA.estimated, "alpha", "alpha_p")
 

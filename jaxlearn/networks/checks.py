@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..core.errors import InputError
@@ -13,17 +11,6 @@ from ..core.tracing import is_tracer
 TOLERANCE = 1e-6
 """How far from 1 a sum may be. It admits single precision, which `rescaled` then corrects."""
 _ROUNDING = 1e-12
-
-
-def as_floats(name: str, value: Any) -> Any:
-    """A NumPy array, or a JAX one if any part is traced."""
-    xp = jnp if any(map(is_tracer, jax.tree.leaves(value))) else np
-    try:
-        if not xp.iscomplexobj(array := xp.asarray(value)) and value is not None:
-            return array.astype(float, copy=False)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{name} must be an array of real numbers, with rows of equal length.")
 
 
 def totals(probabilities: Any) -> Any:

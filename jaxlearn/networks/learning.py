@@ -12,6 +12,7 @@ from jax import lax
 
 from ..core.domains import Integers
 from ..core.errors import InputError, require_memory
+from ..core.flexible import as_floats
 from ..core.model import Real, check, in_domain, parameter, with_fields
 from ..core.tracing import is_tracer, nan_unless
 from ..simulation.distributions import Distribution
@@ -45,7 +46,7 @@ def _probabilities(name: str, doc: str, ndim: int) -> Any:
 def _as_joint(joint: Any) -> jax.Array | None:
     if joint is None:
         return None
-    array = laws.as_floats("joint", joint)
+    array = as_floats("joint", joint)
     with jax.ensure_compile_time_eval():
         return array if is_tracer(array) else jax.device_put(array)
 
@@ -85,7 +86,7 @@ class NetworkLearning(Process):
         if likelihoods is None:
             usable = joint is not None and joint.ndim > 1 and len(set(joint.shape[1:])) == 1
             likelihoods = laws.marginals(joint) if usable else _TWO_AGENTS_SIGNALS
-        likelihoods = laws.as_floats("likelihoods", likelihoods)
+        likelihoods = as_floats("likelihoods", likelihoods)
         if priors is None:
             states = max((1, 1, *likelihoods.shape)[-2], 1)
             priors = np.full(states, 1 / states)

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.flexible import as_floats
 from ..core.model import Model, Real, parameter
 from ..core.tracing import is_tracer
-from .checks import as_floats, require_weights, rescaled, sums_to_one
+from .checks import require_weights, rescaled, sums_to_one
 from .links import Links
 
 if TYPE_CHECKING:

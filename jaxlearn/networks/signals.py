@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.flexible import as_floats
 from ..core.sharing import stored
 from ..core.tracing import is_tracer
 from ..core.unroll import MAX_ENTRIES
 from ..simulation.distributions import Discrete
-from .checks import TOLERANCE, as_floats, require_probabilities, rescaled, sums_to_one, totals
+from .checks import TOLERANCE, require_probabilities, rescaled, sums_to_one, totals
 
 _FEW_SIGNALS = 8
 

@@ -95,12 +95,24 @@ def _keep(job: Job, first: Any, tiles: int, lanes: int, paths: Any = None) -> tu
     def observe(outputs: dict, *_: Any) -> dict:
         return outputs | {FLAG: has_exploded(outputs, lanes)}
 
+    @jax.jit
     def tile(first: jax.Array, job: Job) -> tuple[dict, dict]:
         seen, valid = run_tile(job, first + jnp.arange(lanes), observe, _NO_DERIVATIVE)
         return dict(jax.vmap(jax.vmap(join), -1)(seen)), valid
 
-    run = one_kernel(tile) if paths is None else tile  # a traced call may be differentiated
-    outputs, valid = lax.map(lambda at: run(at, job), first + lanes * jnp.arange(tiles))
+    def loop(count: Any, job: Job, first: Any) -> tuple[dict, dict]:
+        def put(index: jax.Array, kept: tuple) -> tuple:
+            place = functools.partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return jax.tree.map(place, kept, tile(first + index * lanes, job))
+
+        shapes = tile.eval_shape(first + jnp.zeros((), int), job)
+        blank = jax.tree.map(lambda x: jnp.zeros((tiles, *x.shape), x.dtype), shapes)
+        return lax.fori_loop(jnp.zeros((), int), count, put, blank)
+
+    if paths is None:
+        outputs, valid = one_kernel(loop)(jnp.asarray(tiles, int), job, jnp.asarray(first, int))
+    else:  # a traced call may be differentiated, which a kernel cannot be
+        outputs, valid = lax.map(lambda at: tile(at, job), lanes * jnp.arange(tiles))
     outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:paths], outputs)
     return outputs, jax.tree.map(jnp.all, valid)
 

@@ -263,7 +263,7 @@ def test_a_bad_element_of_a_batch_is_nan_and_the_rest_are_right():
         ),
         ({"influence": [[np.nan, 1], [0, 1]]}, "Row 0 of influence has the weight nan"),
         ({"influence": [[0.5, 0.5]]}, "must be square"),
-        ({"influence": [[1], [0.5, 0.5]]}, "rows of equal length"),
+        ({"influence": [[1], [0.5, 0.5]]}, "rectangular"),
         ({"influence": "ties.csv"}, "read_edges"),
         ({"influence": np.eye(3)}, "for 3 agents"),
         ({"likelihoods": [[0.5, 0.5], [0.3, 0.6]]}, r"likelihoods\[1\] sums to 0.9"),
