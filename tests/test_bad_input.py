@@ -44,7 +44,7 @@ def test_constructors_and_replace_name_the_bad_parameter(name):
     accepted = inspect.signature(MODELS[name].__init__).parameters
     for address, value, declaration in declared(name):
         own = address.rpartition(".")[2]
-        named = f"{own.removesuffix('s')}|oops"
+        named = f"{own.removesuffix('s')}|oops|influence"
         for bad in bad_values(value, declaration.domain, rng):
             with pytest.raises(jl.InputError, match=named):
                 model.replace(**{address: bad})

@@ -158,6 +158,7 @@ def test_parts_are_named_and_matrices_typed(run):
     assert found["diagnose"]["learns"]
 
 
+@pytest.mark.slow
 def test_other_spellings_and_options(run):
     close(
         json.loads(run("solve Amador-Weil --times 0,10 --json"))["market"]["precision"],

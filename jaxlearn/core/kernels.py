@@ -44,8 +44,8 @@ def one_kernel(loop: Callable) -> Callable:
 
     Otherwise XLA's runtime dispatches each fused operation of each iteration, which costs more
     than the arithmetic on a tile that fits in cache. XLA does this itself for tiny loops, marking
-    them with the attribute used here. `count` must really be the trip count; nothing traced may be closed
-    over, and the result cannot be differentiated.
+    them with the attribute used here. `count` must really be the trip count; nothing traced may
+    be closed over, and the result cannot be differentiated.
     """
 
     @jax.custom_batching.custom_vmap

@@ -91,8 +91,9 @@ def plot(swept: "xarray.DataArray | xarray.Dataset", ax: "Axes | None" = None) -
         )
     name = label(str(values.name or "value"))
 
-    def is_listed(axis: Hashable) -> bool:
-        return values[axis].dtype.kind not in "fiu" or values.sizes[axis] <= _MAX_ENTRIES
+    def is_listed(axis: Hashable) -> int:
+        """Words, and after them short axes, go in the legend."""
+        return 2 * (values[axis].dtype.kind not in "fiu") + (values.sizes[axis] <= _MAX_ENTRIES)
 
     values = values.transpose(*sorted(values.dims, key=is_listed))
     first, *others = map(str, values.dims)

@@ -1,7 +1,8 @@
 """Elementary functions that vectorise. XLA calls the C library for these, one float64 at a time.
 
 They are accurate to rounding on the stated ranges. `log_of_positive` and `sine` are not for code
-that is differentiated.
+that is differentiated. The others have cheap derivative rules, but must also be right without them:
+JAX drops a rule inside a scan when it differentiates a gradient again.
 """
 
 import math
@@ -17,7 +18,7 @@ MANTISSA_BITS = 52
 _BITS_OF_SQRT_HALF = np.sqrt(0.5).view(np.int64)
 _WHOLE = 1.5 * 2.0**52  # added to a whole number, this leaves it in the last bits
 _LOG_TWO = 0.6931471803691238, 1.9082149292705877e-10  # the first part has 32 bits
-_EXP_RANGE = -708.39641853226, 709.782712893384  # of the normal floats
+_EXP_RANGE = -708.0, 709.782712893384
 
 # Chebyshev fits to atanh(x) / x up to 1/5 and sin(2 pi x) / x up to 1/4, in powers of x^2, and to
 # (exp(x) - 1 - x) / x^2 within log(2) / 2.
@@ -89,31 +90,32 @@ _FAR_TAIL = 15
 @jax.custom_jvp
 def log(x: jax.Array) -> jax.Array:
     """For any float64. Like XLA's own, it takes what is below the normal floats for 0."""
-    special = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
-    return jnp.where((x > 0) & (x < jnp.inf), log_of_positive(x), special)
+    usual = (x > 0) & (x < jnp.inf)
+    special = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, jnp.inf, jnp.nan))
+    safe = jnp.where(usual, x, 1)
+    exponent, near_one = _taken_apart(safe)
+    return jnp.where(usual, _log(exponent, _moving(near_one, safe, -exponent)), special)
 
 
 log.defjvps(lambda tangent, _, x: tangent * (1 / x))
 
 
 def log_of_positive(x: jax.Array) -> jax.Array:
-    """For a positive normal float, written as 2**exponent times a number within sqrt(2) of 1."""
-    bits = jnp.asarray(x).view(jnp.int64)
-    exponent = (bits - _BITS_OF_SQRT_HALF) >> MANTISSA_BITS
-    near_one = (bits - (exponent << MANTISSA_BITS)).view(jnp.float64)
-    ratio = (near_one - 1) / (near_one + 1)
-    return 2 * _odd(ratio, _ATANH) + math.log(2) * exponent.astype(jnp.float64)
+    """For a positive normal float."""
+    return _log(*_taken_apart(x))
 
 
 @jax.custom_jvp
 def exp(x: jax.Array) -> jax.Array:
-    """For any float64. Like XLA's own, it gives 0 below the normal floats."""
-    twos = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
-    rest = x - twos * _LOG_TWO[0] - twos * _LOG_TWO[1]
-    near_one = rest * (1 + rest * _polynomial(rest, _EXP)) + 1
-    bits = near_one.view(jnp.int64) + ((twos + _WHOLE).view(jnp.int64) << MANTISSA_BITS)
-    value = jnp.where(x <= _EXP_RANGE[1], bits.view(jnp.float64), x + jnp.inf)
-    return jnp.where(x < _EXP_RANGE[0], 0, value)
+    """For any float64. It gives 0 below 4e-308, about where XLA's own does."""
+    usual = (x >= _EXP_RANGE[0]) & (x <= _EXP_RANGE[1])
+    safe = jnp.where(usual, x, 0)
+    twos = lax.round(safe * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    rest = safe - twos * _LOG_TWO[0] - twos * _LOG_TWO[1]
+    # Twice the series and half the power of two, which would overflow near the top.
+    doubled = rest * (2 + rest * _polynomial(rest, [2 * term for term in _EXP])) + 2
+    half = ((twos + (_WHOLE + 1022)).view(jnp.int64) << MANTISSA_BITS).view(jnp.float64)
+    return jnp.where(usual, doubled * half, jnp.where(x < 0, 0, lax.stop_gradient(x) + jnp.inf))
 
 
 exp.defjvps(lambda tangent, value, _: value * tangent)
@@ -133,7 +135,7 @@ def log_ratio(above: jax.Array, below: jax.Array, difference: jax.Array) -> jax.
     """
     bits = below.view(jnp.int64)
     exponent = (above.view(jnp.int64) - bits + (1 << (MANTISSA_BITS - 1))) >> MANTISSA_BITS
-    near = (bits + (exponent << MANTISSA_BITS)).view(jnp.float64)
+    near = _moving((bits + (exponent << MANTISSA_BITS)).view(jnp.float64), below, exponent)
     ratio = jnp.where(exponent == 0, difference, above - near) / (above + near)
     return 2 * _odd(ratio, _ATANH) + math.log(2) * exponent.astype(jnp.float64)
 
@@ -157,6 +159,24 @@ def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     # Far out the exact slope cancels, and its asymptotic series does not.
     far = peak * _polynomial(jnp.where(u < _FAR_TAIL, _FAR_TAIL, u) ** -2, _TAIL_SLOPE)
     return value, jnp.where(u < _FAR_TAIL, u * value - peak, far) * tangents[0]
+
+
+def _taken_apart(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """x as 2**exponent times a number within sqrt(2) of 1."""
+    bits = jnp.asarray(x).view(jnp.int64)
+    exponent = (bits - _BITS_OF_SQRT_HALF) >> MANTISSA_BITS
+    return exponent, (bits - (exponent << MANTISSA_BITS)).view(jnp.float64)
+
+
+def _log(exponent: jax.Array, near_one: jax.Array) -> jax.Array:
+    ratio = (near_one - 1) / (near_one + 1)
+    return 2 * _odd(ratio, _ATANH) + math.log(2) * exponent.astype(jnp.float64)
+
+
+def _moving(scaled: jax.Array, x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """`scaled`, which is x * 2**exponent but was made from bits, with its derivative in x."""
+    factor = ((exponent.clip(-1022, 1023) + 1023) << MANTISSA_BITS).view(jnp.float64)
+    return scaled + (x - lax.stop_gradient(x)) * factor
 
 
 def _odd(x: jax.Array, coefficients: Sequence[float]) -> jax.Array:

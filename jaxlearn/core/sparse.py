@@ -83,7 +83,7 @@ class Pattern:
     def matrix(self, values: Any) -> SparseMatrix:
         groups = self._groups
         if groups is not None:
-            fixed = lax.stop_gradient(values) if is_tracer(values) else np.asarray(values)
+            fixed = values if is_tracer(values) else np.asarray(values)
             equal = not is_tracer(fixed) and not (self._same_row & (fixed[1:] != fixed[:-1])).any()
             pieces = [list(fixed[at[:1] if equal else at]) for at in self._entries]
             groups = groups._replace(values=jax.device_put(pieces))
@@ -123,6 +123,8 @@ def _by_groups(groups: _Groups, x: jax.Array) -> jax.Array:
 
 @_by_groups.def_vmap
 def _(_size: int, batched: list, groups: _Groups, x: jax.Array) -> tuple[jax.Array, bool]:
+    if not any(jax.tree.leaves(batched)):  # only a tangent is
+        return _sum_groups(groups, x), False
     if any(jax.tree.leaves(batched[0])):
         axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
         return jax.vmap(_sum_groups, axes)(groups, x), True

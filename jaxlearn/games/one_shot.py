@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from ..core.errors import InputError, whole_number
 from ..core.model import Model, with_fields
@@ -146,8 +145,9 @@ def scores(model: OneShot, tally: Tally) -> tuple[tuple[jax.Array, jax.Array], j
     totals = jnp.asarray(tally.totals())
     logs, residual = jnp.zeros(len(totals)), jnp.zeros(())
     for batch in tally.batches:
-        own, residuals = lax.map(
-            lambda one: model.log_mixtures(one.games, totals[one.places], one.known), batch
+        # Not a scan, in which JAX would lose the equilibria's second derivatives.
+        own, residuals = jax.vmap(model.log_mixtures)(
+            batch.games, totals[batch.places], batch.known
         )
         logs, residual = logs.at[batch.places].set(own), jnp.maximum(residual, residuals.max())
     return (logs, (tally.weights * logs[tally.places]).sum(1)), residual

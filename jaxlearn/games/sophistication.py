@@ -9,7 +9,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from ..core.errors import InputError
 from ..core.flexible import flexible_parameter
@@ -164,8 +163,9 @@ class SophisticatedEWA(AbstractEWA):
         """Log probabilities `[type, subject, period, action]`, and those of the choices made."""
         adaptive = log_probabilities(self, panel)
         periods = jnp.arange(panel.n_periods)
-        ahead = lax.map(lambda t: _look_ahead(self, panel, t, adaptive[:, t]), periods)
-        both = jnp.stack([adaptive, ahead.swapaxes(0, 1)])
+        # Not a scan, in which JAX would lose the equilibria's second derivatives.
+        ahead = jax.vmap(functools.partial(_look_ahead, self, panel), (0, 1), 1)(periods, adaptive)
+        both = jnp.stack([adaptive, ahead])
         chosen = panel.choices[..., None] == np.arange(panel.n_actions)
         return both, jnp.where(chosen, both, 0).sum(-1)
 

@@ -217,7 +217,9 @@ class NetworkLearning(Process):
     def can_see(self, signals: jax.Array) -> jax.Array:
         """The test of `checked_signals`, in a form that can be traced."""
         chances = jax.vmap(partial(laws.of_own_signal, self.own_likelihoods()[:, :1]))(signals)
-        return ((chances[..., 0] > 0) & (signals >= 0)).all()
+        return (
+            (chances[..., 0] > 0) & (signals >= 0) & (signals < self.likelihoods.shape[-1])
+        ).all()
 
     # What the engines ask
 

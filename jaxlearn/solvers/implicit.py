@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..core.tracing import nan_unless
@@ -137,16 +138,23 @@ def _(primals: tuple, tangents: tuple) -> tuple[Unknowns, Unknowns]:
         pairs = zip(push, unknowns, strict=True)
         push = Unknowns(*(jnp.zeros_like(like) if x is None else x for x, like in pairs))
 
-    def solve(_: Callable, right: Unknowns, transposed: bool) -> Unknowns:
-        return _solve_linear(*lax.stop_gradient((system, unknowns)), right, transposed)
+    # One array, because JAX cannot transpose a solve in which only some arrays carry the change.
+    ends = np.cumsum([x.shape[1] for x in unknowns])[:-1]
+
+    def apart(joined: jax.Array) -> Unknowns:
+        return Unknowns(*jnp.split(joined, ends, 1))
+
+    def solve(_: Callable, right: jax.Array, transposed: bool) -> jax.Array:
+        fixed = lax.stop_gradient((system, unknowns))
+        return jnp.hstack(_solve_linear(*fixed, apart(right), transposed))
 
     change = lax.custom_linear_solve(
-        lambda change: jax.jvp(system.conditions, (unknowns,), (change,))[1],
-        jax.tree.map(jnp.negative, push),
+        lambda change: jnp.hstack(jax.jvp(system.conditions, (unknowns,), (apart(change),))[1]),
+        -jnp.hstack(push),
         functools.partial(solve, transposed=False),
         functools.partial(solve, transposed=True),
     )
-    return unknowns, change
+    return unknowns, apart(change)
 
 
 @eqx.filter_custom_jvp

@@ -132,6 +132,7 @@ def test_no_policy_beats_the_planners(model):
         close(model.planner().welfare, 1.548959, atol=5e-7)
 
 
+@pytest.mark.slow
 def test_participation():
     slack = B.planner().participation_slack
     close(slack[:2], [B.planner().welfare - B.market().welfare, -0.002227646621])
@@ -168,6 +169,7 @@ def test_derivatives_match_differences_inside_and_on_the_kink(regime):
             close(getattr(found, name), expected, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     def share(prior):
         return B.replace(prior=prior).planner().adoption_low[0]

@@ -111,6 +111,7 @@ class TwoPlants(jl.ControlProblem):
         return jnp.zeros(2)
 
 
+@pytest.mark.slow
 def test_a_vector_control_with_corners():
     model = TwoPlants()
 

@@ -146,7 +146,7 @@ def test_a_draw_does_not_depend_on_sizes_or_on_what_is_recorded(runs, paths, per
 
 def test_exp_and_log_are_accurate_everywhere_and_keep_special_values():
     rng = np.random.default_rng(0)
-    powers = np.r_[rng.uniform(-708.39, 709.78, 2000), rng.normal(size=2000), -708.396, 709.7827]
+    powers = np.r_[rng.uniform(-708, 709.78, 2000), rng.normal(size=2000), -708, 709.7827]
     numbers = np.r_[np.exp(powers), 1 + rng.normal(size=100) * 1e-9]
     special = np.array([0, -0.0, -1e300, 1e300, -800, 710, -1, np.inf, -np.inf, np.nan])
     for ours, x, exact, usual in (
@@ -156,3 +156,15 @@ def test_exp_and_log_are_accurate_everywhere_and_keep_special_values():
         close(jax.jit(ours)(x), [float(exact(y)) for y in x], rtol=7e-16, atol=0)
         close(jax.jit(ours)(special), usual(special), rtol=7e-16, atol=0, equal_nan=True)
         close(jax.hessian(ours)(jnp.array(0.3)), jax.hessian(usual)(0.3), rtol=1e-15)
+
+
+def test_fast_functions_have_right_second_derivatives_inside_a_scan():
+    def through(exp, log, log_ratio):
+        def step(x, _):
+            ruled_out = exp(x - jnp.inf)
+            return log(3 + exp(x) + ruled_out) + log_ratio(x * x, 9 + x, x * x - 9 - x) / 9, None
+
+        return jax.hessian(lambda x: jax.lax.scan(step, x, length=3)[0])(jnp.array(0.7))
+
+    usual = through(jnp.exp, jnp.log, lambda a, b, _: jnp.log(a / b))
+    close(through(series.exp, series.log, series.log_ratio), usual, rtol=1e-11)

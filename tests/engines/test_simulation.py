@@ -248,6 +248,7 @@ LONG_RUN = textwrap.dedent("""
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.slow
 def test_long_runs_keep_flat_memory_show_progress_and_stop_on_ctrl_c():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", LONG_RUN], **pipes) as child:

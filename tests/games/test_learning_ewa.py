@@ -258,7 +258,9 @@ def test_predicted_frequencies():
     found = RULE.predict(PAIRS)
     close(found.actual[:, 0, 1], CHOICES.mean(0))
     close(found.predicted[:, 0], np.mean(RULE.probabilities(PAIRS), 0))
-    assert [line.get_label() for line in found.plot().lines][:2] == ["actual T", "predicted T"]
+    line, dots = found.plot().lines[:2]
+    assert (line.get_label(), line.get_color()) == ("T", dots.get_color())
+    close([line.get_ydata(), dots.get_ydata()], [found.predicted[:, 0, 0], found.actual[:, 0, 0]])
     assert found.to_xarray().actual.dims == ("period", "seat", "action")
 
 

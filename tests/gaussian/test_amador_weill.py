@@ -51,6 +51,7 @@ def test_reference_values(model, expected):
 
 
 @pytest.mark.parametrize("model", [BOTH, AmadorWeill(1, 0.5, 5, 1e-7), AmadorWeill(2, 0.01, 0, 3)])
+@pytest.mark.slow
 def test_paths_solve_their_differential_equations(model):
     def motion(t, precisions):
         return np.array([model.tau_u, model.tau_e]) * (precisions[1] / precisions.sum()) ** 2
@@ -80,6 +81,7 @@ def test_the_public_channel_alone_has_a_cube_root_law():
     close(PUBLIC.market().precision, np.cbrt(3 * 5 * 0.25 * TIMES + 1.5**3) - 0.5)
 
 
+@pytest.mark.slow
 def test_derivatives_match_differences():
     found, bend = slopes(BOTH), jax.hessian(lambda x: BOTH.replace(tau_e=x).planner().welfare)(2.0)
     for name in ("tau_theta", "tau_eps", "tau_u", "tau_e", "rate"):
@@ -102,6 +104,7 @@ def test_information_hurts_only_below_the_critical_rate_and_a_lot_of_it_helps():
     )
 
 
+@pytest.mark.slow
 def test_properties_over_wide_ranges():
     draws = 10 ** np.random.default_rng(0).uniform(-2.5, 2, (100, 5))
 

@@ -125,6 +125,7 @@ def test_derivatives_match_differences_inside_and_at_corners(regime):
             close(getattr(found, name), expected, rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_public_information_can_hurt_the_second_best():
     close(slopes(BurguetVives(), "second_best").tau_theta[0], 0.1225547575)
 

@@ -211,3 +211,11 @@ def test_a_planner_that_starts_from_its_neighbours_finds_what_it_would_alone():
         swept = jl.sweep(lambda m: m.planner().control, Vives(zeta=0.2), tau_u=tau_u).values
     for at in [*range(4, 2048, 37), 2, 1030, 1031, 1032, 1101]:
         close(swept[at], Vives(tau_u=tau_u[at], zeta=0.2).planner().control, rtol=1e-9, atol=1e-30)
+
+
+def test_a_path_has_a_gradient_in_the_first_state_alone():
+    def precision(model):
+        return model.market().precision[3]
+
+    slope = jax.grad(lambda x: precision(Vives(tau_theta=x)))(1.0)
+    close(slope, difference(precision, Vives(), "tau_theta"))
