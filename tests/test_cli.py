@@ -49,6 +49,15 @@ def test_simulate(run):
     assert jl.load("paths.nc").belief.shape == (3, 4)
 
 
+def test_a_job_array_with_checkpoints_merges_into_the_whole_run(run, tmp_path):
+    for first in (0, 600):
+        options = f"--first-path {first} --checkpoint state{first} --out {first}.nc"
+        run(f"simulate vives --paths 600 --periods 4 --every 2 --quantiles 0.1,0.5 {options}")
+    whole = jl.monte_carlo(jl.gaussian.Vives(), 1200, 4, every=2, quantiles=[0.1, 0.5])
+    close(jl.merge("0.nc", "600.nc").quantile["error"], whole.quantile["error"])
+    assert (tmp_path / "state600").exists()
+
+
 def test_sweep(run):
     assert "0.252661" in run(
         "sweep vives tau_u=1:5:3 discount=0.9,0.95 --out loss.nc --plot loss.pdf"

@@ -219,7 +219,7 @@ ROWS = {
     "shell solve, periods": (113, lambda n, x: shell(f"solve vives tau_u={x} --periods {n} --json")),
     "shell simulate, paths": (100_003, lambda n, x: shell(f"simulate cobweb mu={x} --paths {n}")),
     "shell sweep, points": (3001, lambda n, x: shell(f"sweep vives tau_u={x}:9:{n} --out x.csv")),
-    "shell fit, pairs": (31, lambda n, x: shell(f"fit {lab_file(n, '.csv')} --game 3,1;2,2 --actions in,out --subject id --period round --choice choice --group pair --model qre")),
+    "shell fit, pairs": (31, lambda n, x: shell(f"fit {lab_file(n, '.csv')} --game 3,0;2,2 --actions in,out --subject id --period round --choice choice --group pair --model qre")),
 }  # fmt: skip
 
 

@@ -39,6 +39,11 @@ _times = click.option(
 )
 
 
+_checkpoint = click.option(
+    "--checkpoint", metavar="FILE", help="Keep progress here; the same command carries on."
+)
+
+
 def _count(text: str) -> int | float:
     try:
         return int(text)
@@ -75,6 +80,10 @@ def solve(**arguments: Any) -> None:
 @click.option("--seed", type=_count, metavar="N", default="0", show_default=True)
 @click.option("--record", metavar="NAMES", help="Outputs to record, separated by commas.")
 @click.option("--dtype", default="float64", show_default=True, help="Or float32.")
+@click.option("--every", type=_count, metavar="N", default="1", help="Keep one period in N.")
+@click.option("--quantiles", metavar="LEVELS", help="Such as 0.05,0.5,0.95.")
+@click.option("--first-path", type=_count, metavar="N", default="0", help="For a job array.")
+@_checkpoint
 @click.option("--keep-paths", is_flag=True, help="Keep every path, not only their statistics.")
 def simulate(**arguments: Any) -> None:
     """Simulate random histories and report their means and spreads."""
@@ -84,6 +93,7 @@ def simulate(**arguments: Any) -> None:
 
 
 @_model_command
+@_checkpoint
 def sweep(**arguments: Any) -> None:
     """Compute welfare, or other main outputs, over a grid of parameter values.
 

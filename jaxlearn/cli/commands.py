@@ -83,6 +83,8 @@ def simulate(
     regime: str | None,
     times: str | None,
     record: str | None,
+    quantiles: str | None,
+    checkpoint: str | None,
     keep_paths: bool,
     as_json: bool,
     out: str | None,
@@ -92,6 +94,11 @@ def simulate(
     built = _build(_prepare(model, "simulate", out, plot), parse(parameters))
     names = None if record is None else [name.strip() for name in record.split(",")]
     simulator = paths.simulate if keep_paths else run.monte_carlo
+    if keep_paths and (quantiles or checkpoint):
+        raise InputError("--quantiles and --checkpoint are for statistics, not --keep-paths.")
+    if not keep_paths:
+        levels = parse([f"quantiles={quantiles}"])["quantiles"] if quantiles else ()
+        options |= {"quantiles": levels, "checkpoint": checkpoint}
     solved = regime or times  # a model stands for its market, without the cost of exact results
     source = _solve(built, _regime(built, regime or "market"), None, times) if solved else built
     result = simulator(source, record=names, **options)
@@ -103,7 +110,12 @@ def simulate(
 
 
 def sweep(
-    model: str, parameters: Sequence[str], as_json: bool, out: str | None, plot: str | None
+    model: str,
+    parameters: Sequence[str],
+    checkpoint: str | None,
+    as_json: bool,
+    out: str | None,
+    plot: str | None,
 ) -> None:
     default, values = _prepare(model, "sweep", out, plot), parse(parameters)
     default = _build(default, {name: x for name, x in values.items() if isinstance(x, str)})
@@ -119,7 +131,7 @@ def sweep(
     built = default.replace(**fixed)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        data: Any = sweeps.sweep(_summary, built, **grid)
+        data: Any = sweeps.sweep(_summary, built, checkpoint=checkpoint, **grid)
     if data.attrs["failed"] == np.prod(list(data.sizes.values())):
         _summary(built.replace(**{name: x[0] for name, x in grid.items()}))  # raises the cause
         raise ConvergenceError("Every point of the sweep failed.")
