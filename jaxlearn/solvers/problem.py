@@ -39,6 +39,12 @@ class ControlProblem(Model):
     convex: ClassVar[bool] = False
     """Set this if a local optimum of the planner's problem is known to be global."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A variant of a convex model need not be convex, so it has to say so itself."""
+        super().__init_subclass__(**options)
+        if "convex" not in vars(cls) and vars(cls).keys() & {"bounds", "payoff", "transition"}:
+            cls.convex = False
+
     @abc.abstractmethod
     def initial_state(self) -> Any:
         """The state that date 0 starts from."""

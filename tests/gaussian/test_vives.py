@@ -219,3 +219,14 @@ def test_a_path_has_a_gradient_in_the_first_state_alone():
 
     slope = jax.grad(lambda x: precision(Vives(tau_theta=x)))(1.0)
     close(slope, difference(precision, Vives(), "tau_theta"))
+
+
+def test_a_variant_does_not_inherit_convexity():
+    class Bumpy(Vives):
+        def payoff(self, tau, a):
+            return super().payoff(tau, a) + 5 * jax.numpy.exp(-(((a - 0.95) / 0.05) ** 2))
+
+    class Relabelled(Vives):
+        pass
+
+    assert (Bumpy.convex, Relabelled.convex, Vives.convex) == (False, True, True)
