@@ -13,15 +13,20 @@ import importlib
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import rivals
 from timing import best_times, report
 
 import jaxlearn as jl
+from jaxlearn.core.kernels import host_jit, one_kernel
+from jaxlearn.core.sharing import apart
+from jaxlearn.simulation.generator import normal_pair, uniform_pairs
 
 WORKLOADS = {
     name: make
@@ -74,9 +79,31 @@ def gradients() -> None:
         overhead(f"Gradient of {title}", *calls)
 
 
+def draws_alone() -> None:
+    """What the two cheapest rows would cost with no model and no statistics."""
+
+    def loop(count: Any, seed: Any) -> Any:
+        def add(pair: Any, total: Any) -> Any:
+            draw = partial(uniform_pairs, seed, "noise", np.arange(512), size=1)
+            uniforms = apart(draw, pair[None])
+            return total + sum(normal_pair(uniforms.real, uniforms.imag))
+
+        return jax.lax.fori_loop(0, count, add, np.zeros((1, 1, 512)))
+
+    kernel, pairs = host_jit(one_kernel(loop)), 10**8 // (2 * 512 * rivals.CORES)
+
+    def draw() -> None:
+        with ThreadPoolExecutor(rivals.CORES) as pool:
+            list(pool.map(lambda i: np.asarray(kernel(pairs, np.uint64(i))), range(rivals.CORES)))
+
+    for name in ("vives_monte_carlo", "cobweb"):  # each takes 10^8 normals
+        ours, floor = best_times(WORKLOADS[name]().ours, draw)
+        report(f"{name}, over its draws alone", ours, floor, ours / floor, "", True)
+
+
 def main() -> None:
     rows = {name: partial(against_rival, name) for name in WORKLOADS}
-    rows |= {"start_up": start_up, "gradients": gradients}
+    rows |= {"start_up": start_up, "gradients": gradients, "draws_alone": draws_alone}
     if unknown := set(sys.argv[1:]) - set(rows):
         sys.exit(f"Unknown benchmark {unknown.pop()!r}. Choose from: {', '.join(rows)}.")
     print(f"JAX {jax.__version__} on {jax.default_backend()}, {rivals.CORES} cores")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import plotting
 from ..core.errors import InputError
-from ..core.model import Model, Real, parameter
+from ..core.model import Model, Real, parameter, with_fields
 from ..core.results import Result, Variable
 from ..core.tables import Table
 from ..solvers.sweeps import sweep
@@ -59,7 +59,7 @@ class NewKeynesian(Model):
         return self.linear().determinacy()
 
     def e_stability(self) -> Stability:
-        return self.linear().e_stability()
+        return with_fields(self.linear().e_stability(), model=self)
 
     def answers(self) -> Sequence[str]:
         return "e_stability", "determinacy", "ree"

@@ -98,7 +98,7 @@ class Network(Graph):
         self.weights, self.links = weights, links if isinstance(links, Links) else Links(*links)
 
     def __check_init__(self) -> None:
-        if np.shape(self.weights) != self.links.listeners.shape:
+        if eqx.is_array(self.weights) and self.weights.shape != self.links.listeners.shape:
             raise InputError(
                 f"weights has shape {np.shape(self.weights)}, and the network has {self.links!r}."
             )
