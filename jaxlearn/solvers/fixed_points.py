@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from .matrices import inverse
+
+_MAX_WITHOUT_LAPACK = 128  # unknowns; see `matrices` for why it is avoided
 _COLUMNS = 16  # of a Jacobian at a time, which bounds its memory
 
 
@@ -56,7 +59,8 @@ def as_root(conditions: Callable, parameters: Any, solution: jax.Array) -> jax.A
         units = jnp.eye(len(x) + -len(x) % batch, len(x))
         columns = lax.map(column, units, batch_size=batch)[: len(x)]
         push = jax.jvp(lambda parameters: conditions(parameters, x), (parameters,), tangents[:1])[1]
-        return x, -push @ jnp.linalg.inv(columns)
+        invert = inverse if len(x) <= _MAX_WITHOUT_LAPACK else jnp.linalg.inv
+        return x, -push @ invert(columns)
 
     return root(parameters, lax.stop_gradient(solution))
 
