@@ -1,12 +1,12 @@
 """Elementary functions that vectorise. XLA calls the C library for these, one float64 at a time.
 
 They are accurate to rounding on the stated ranges. `log_of_positive` and `sine` are not for code
-that is differentiated. The others have cheap derivative rules, but must also be right without them:
-JAX drops a rule inside a scan when it differentiates a gradient again.
+that is differentiated; the others have derivative rules.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .derivatives import with_rule
+
 MANTISSA_BITS = 52
+_POWER_BITS = np.int64(-1 << MANTISSA_BITS)
 _BITS_OF_SQRT_HALF = np.sqrt(0.5).view(np.int64)
 _WHOLE = 1.5 * 2.0**52  # added to a whole number, this leaves it in the last bits
 _LOG_TWO = 0.6931471803691238, 1.9082149292705877e-10  # the first part has 32 bits
@@ -87,17 +90,29 @@ _TAIL_SLOPE = [0, *((-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(1, 
 _FAR_TAIL = 15
 
 
-@jax.custom_jvp
+def _with_slopes(*slopes: Callable) -> Callable:
+    """Give a function its derivative in each first argument, as `slope(value, *arguments)`."""
+
+    def rule(value: jax.Array, arguments: tuple, changes: tuple) -> Any:
+        pairs = zip(slopes, changes, strict=False)
+        terms = [slope(value, *arguments) * change for slope, change in pairs if change is not None]
+        return functools.reduce(jnp.add, terms) if terms else None
+
+    def decorate(function: Callable) -> Callable:
+        @functools.wraps(function)
+        def differentiable(*arguments: Any) -> jax.Array:
+            return with_rule(rule, function(*lax.stop_gradient(arguments)), arguments)
+
+        return differentiable
+
+    return decorate
+
+
+@_with_slopes(lambda _, x: 1 / x)
 def log(x: jax.Array) -> jax.Array:
     """For any float64. Like XLA's own, it takes what is below the normal floats for 0."""
-    usual = (x > 0) & (x < jnp.inf)
     special = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, jnp.inf, jnp.nan))
-    safe = jnp.where(usual, x, 1)
-    exponent, near_one = _taken_apart(safe)
-    return jnp.where(usual, _log(exponent, _moving(near_one, safe, -exponent)), special)
-
-
-log.defjvps(lambda tangent, _, x: tangent * (1 / x))
+    return jnp.where((x > 0) & (x < jnp.inf), log_of_positive(x), special)
 
 
 def safe_log(probability: jax.Array) -> jax.Array:
@@ -106,25 +121,23 @@ def safe_log(probability: jax.Array) -> jax.Array:
     return jnp.where(impossible, -jnp.inf, jnp.log(jnp.where(impossible, 1, probability)))
 
 
-def log_of_positive(x: jax.Array) -> jax.Array:
-    """For a positive normal float."""
-    return _log(*_taken_apart(x))
+def log_of_positive(x: jax.Array, times: float = 1) -> jax.Array:
+    """`times * log(x)` for a positive normal float."""
+    bits = jnp.asarray(x).view(jnp.int64)
+    power = (bits - _BITS_OF_SQRT_HALF) & _POWER_BITS
+    near_one = (bits - power).view(jnp.float64)
+    return _log(power, (near_one - 1) / (near_one + 1), times)
 
 
-@jax.custom_jvp
+@_with_slopes(lambda value, _: value)
 def exp(x: jax.Array) -> jax.Array:
     """For any float64. It gives 0 below 4e-308, about where XLA's own does."""
-    usual = (x >= _EXP_RANGE[0]) & (x <= _EXP_RANGE[1])
-    safe = jnp.where(usual, x, 0)
-    twos = lax.round(safe * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
-    rest = safe - twos * _LOG_TWO[0] - twos * _LOG_TWO[1]
+    twos = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    rest = x - twos * _LOG_TWO[0] - twos * _LOG_TWO[1]
     # Twice the series and half the power of two, which would overflow near the top.
     doubled = rest * (2 + rest * _polynomial(rest, [2 * term for term in _EXP])) + 2
     half = ((twos + (_WHOLE + 1022)).view(jnp.int64) << MANTISSA_BITS).view(jnp.float64)
-    return jnp.where(usual, doubled * half, jnp.where(x < 0, 0, lax.stop_gradient(x) + jnp.inf))
-
-
-exp.defjvps(lambda tangent, value, _: value * tangent)
+    return jnp.where(x < _EXP_RANGE[0], 0, jnp.where(x > _EXP_RANGE[1], jnp.inf, doubled * half))
 
 
 def sine(turns: jax.Array) -> jax.Array:
@@ -132,7 +145,7 @@ def sine(turns: jax.Array) -> jax.Array:
     return _odd(turns, _SINE)
 
 
-@jax.custom_jvp
+@_with_slopes(lambda _, above, *__: 1 / above, lambda _, __, below, *___: -1 / below)
 def log_ratio(above: jax.Array, below: jax.Array, difference: jax.Array) -> jax.Array:
     """log(above / below) for positive normal floats, at the cost of one division.
 
@@ -140,49 +153,30 @@ def log_ratio(above: jax.Array, below: jax.Array, difference: jax.Array) -> jax.
     leaves, and a ratio near 1 then keeps them.
     """
     bits = below.view(jnp.int64)
-    exponent = (above.view(jnp.int64) - bits + (1 << (MANTISSA_BITS - 1))) >> MANTISSA_BITS
-    near = _moving((bits + (exponent << MANTISSA_BITS)).view(jnp.float64), below, exponent)
-    ratio = jnp.where(exponent == 0, difference, above - near) / (above + near)
-    return 2 * _odd(ratio, _ATANH) + math.log(2) * exponent.astype(jnp.float64)
+    power = (above.view(jnp.int64) - bits + (1 << (MANTISSA_BITS - 1))) & _POWER_BITS
+    near = (bits + power).view(jnp.float64)
+    return _log(power, jnp.where(power == 0, difference, above - near) / (above + near))
 
 
-@log_ratio.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    above, below, _ = primals
-    return log_ratio(*primals), tangents[0] / above - tangents[1] / below
+def _tail_slope(value: jax.Array, u: jax.Array) -> jax.Array:
+    peak = 1 / math.sqrt(math.tau)
+    # Far out the exact slope cancels, and its asymptotic series does not.
+    far = peak * _polynomial(jnp.where(u < _FAR_TAIL, _FAR_TAIL, u) ** -2, _TAIL_SLOPE)
+    return jnp.where(u < _FAR_TAIL, u * value - peak, far)
 
 
-@jax.custom_jvp
+@_with_slopes(_tail_slope)
 def scaled_normal_tail(u: jax.Array) -> jax.Array:
     """P(Z > u) exp(u^2 / 2) for a standard normal Z and u from 0 to 1e27. It never underflows."""
     return _polynomial(u, _TAIL_ABOVE) / _polynomial(u, _TAIL_BELOW)
 
 
-@scaled_normal_tail.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    (u,), peak = primals, 1 / math.sqrt(math.tau)
-    value = scaled_normal_tail(u)
-    # Far out the exact slope cancels, and its asymptotic series does not.
-    far = peak * _polynomial(jnp.where(u < _FAR_TAIL, _FAR_TAIL, u) ** -2, _TAIL_SLOPE)
-    return value, jnp.where(u < _FAR_TAIL, u * value - peak, far) * tangents[0]
-
-
-def _taken_apart(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """x as 2**exponent times a number within sqrt(2) of 1."""
-    bits = jnp.asarray(x).view(jnp.int64)
-    exponent = (bits - _BITS_OF_SQRT_HALF) >> MANTISSA_BITS
-    return exponent, (bits - (exponent << MANTISSA_BITS)).view(jnp.float64)
-
-
-def _log(exponent: jax.Array, near_one: jax.Array) -> jax.Array:
-    ratio = (near_one - 1) / (near_one + 1)
-    return 2 * _odd(ratio, _ATANH) + math.log(2) * exponent.astype(jnp.float64)
-
-
-def _moving(scaled: jax.Array, x: jax.Array, exponent: jax.Array) -> jax.Array:
-    """`scaled`, which is x * 2**exponent but was made from bits, with its derivative in x."""
-    factor = ((exponent.clip(-1022, 1023) + 1023) << MANTISSA_BITS).view(jnp.float64)
-    return scaled + (x - lax.stop_gradient(x)) * factor
+def _log(power: jax.Array, ratio: jax.Array, times: float = 1) -> jax.Array:
+    """Of (1 + ratio) / (1 - ratio) times 2**k, where `power` has k in the bits of an exponent."""
+    # AVX2 can neither shift a signed 64-bit integer nor convert one, so k is made positive.
+    biased = (power.view(jnp.uint64) >> MANTISSA_BITS) ^ (np.float64(_WHOLE).view(np.uint64) + 2048)
+    twos = biased.view(jnp.float64) - (_WHOLE + 2048)
+    return _odd(ratio, [2 * times * term for term in _ATANH]) + times * math.log(2) * twos
 
 
 def _odd(x: jax.Array, coefficients: Sequence[float]) -> jax.Array:
@@ -190,11 +184,8 @@ def _odd(x: jax.Array, coefficients: Sequence[float]) -> jax.Array:
 
 
 def _polynomial(x: jax.Array, coefficients: Sequence[float]) -> jax.Array:
-    """Horner's rule on the even and the odd terms apart, so that the processor overlaps them."""
-    square, halves = x * x, []
-    for terms in (coefficients[::2], coefficients[1::2]):
-        total: Any = terms[-1]
-        for coefficient in reversed(terms[:-1]):
-            total = total * square + coefficient
-        halves.append(total)
-    return halves[0] + x * halves[1]
+    """Horner's rule on pairs of terms, which halves the chain that the processor must wait for."""
+    square, odd = x * x, coefficients[1::2]
+    pairs: list[Any] = [a + b * x for a, b in zip(coefficients[::2], odd, strict=False)]
+    terms = [*pairs, *coefficients[2 * len(pairs) :]]
+    return functools.reduce(lambda total, term: total * square + term, reversed(terms))

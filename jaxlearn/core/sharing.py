@@ -19,9 +19,10 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from . import series
 from .kernels import on_cpu
 from .tracing import apply
-from .unroll import ELEMENTWISE
+from .unroll import ELEMENTWISE, MAX_ENTRIES
 
 _STORE_COST = 6  # in operations, for storing a value and loading it again
+_LARGE_STORE_COST = 16  # the same for an array that will have left the nearest cache by then
 _NEVER_COPIED = frozenset(
     [
         "div",
@@ -153,11 +154,12 @@ def _plan(steps: list[JaxprEqn], outputs: list) -> tuple[list[JaxprEqn], set]:
     copied_work: dict[Any, set] = {}
     for step in live:
         if step.primitive.name in _COPIED:
-            value = step.outvars[0]
+            value: Any = step.outvars[0]
             work = {value}.union(*(copied_work.get(atom, ()) for atom in _variables(step)))
             repeats = len(frozenset().union(*loops[value])) - 1
-            forks = len(loops[value]) > 1 and value.aval.dtype.kind != "c"  # type: ignore[attr-defined]
-            if forks and (len(work) - 1) * repeats > _STORE_COST:
+            forks = len(loops[value]) > 1 and value.aval.dtype.kind != "c"
+            cost = _LARGE_STORE_COST if value.aval.size > MAX_ENTRIES else _STORE_COST
+            if forks and (len(work) - 1) * repeats > cost:
                 kept.add(value)
             else:
                 copied_work[value] = work

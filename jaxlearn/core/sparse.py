@@ -19,7 +19,7 @@ from .kernels import on_cpu
 from .sharing import stored
 from .tracing import is_tracer
 
-_PIECE = 16
+_PIECE = 15  # with more, LLVM clamps each index twice
 _VECTOR = 8
 _UNROLLED_OPERATIONS = 400
 _FEW_ENTRIES = 256  # below this, compiling the groups takes longer than they save
@@ -145,20 +145,20 @@ def _sum_flat(groups: _Groups, flat: jax.Array) -> jax.Array:
         # XLA clamps each index at both ends, unless LLVM can see that it is in range.
         terms = [take(flat, jnp.minimum(column, len(flat) - 1)) for column in columns.T]
         if values.shape[1] == 1:
-            total = values * functools.reduce(operator.add, terms)
-        else:
-            weighted = (value[:, None] * term for value, term in zip(values.T, terms, strict=True))
-            total = functools.reduce(operator.add, weighted)
-        return _vectorised(total, columns[0, 0].astype(int))
+            return values * functools.reduce(operator.add, terms)
+        weighted = (value[:, None] * term for value, term in zip(values.T, terms, strict=True))
+        return functools.reduce(operator.add, weighted)
 
     sums, first = jnp.zeros_like(flat), 0
     for columns, values in zip(groups.columns, groups.values, strict=True):
+        rows = piece(columns, values)
+        if first:  # XLA writes the first group in the loop that clears the rest
+            rows = _vectorised(rows, columns[0, 0].astype(int))
         if columns.shape[1] < _PIECE:
-            sums = lax.dynamic_update_slice_in_dim(sums, piece(columns, values), first, 0)
+            sums = lax.dynamic_update_slice_in_dim(sums, rows, first, 0)
             first += len(columns)
         else:
-            full = stored(piece(columns, values))
-            sums = sums.at[groups.owners].add(full, mode="promise_in_bounds")
+            sums = sums.at[groups.owners].add(stored(rows), mode="promise_in_bounds")
     return sums
 
 

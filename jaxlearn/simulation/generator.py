@@ -22,26 +22,30 @@ _LOW = np.uint64(2**32 - 1)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 # A processor overlaps more turns of three short loops than of one long one, if they stay in cache.
-_STAGES, _STAGED_SIZES = (4, 7), range(64, 4097)
+_STAGES, _STAGED_SIZES = (5, 8), range(64, 4097)
 _CHUNK = 256
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
 
 def philox(key: jax.Array, counter: tuple) -> tuple:
-    """Four 32-bit words from four and a 64-bit key. Words sit in 64-bit lanes, to hold products."""
+    """128 bits from four 32-bit words and a 64-bit key. Words sit in lanes that hold a product."""
     a, b, c, d = counter
     for turn in range(10):
         low_key = (key + np.uint64(turn * _KEY_STEPS[0])) & _LOW
         high_key = ((key >> 32) + np.uint64(turn * _KEY_STEPS[1])) & _LOW
         first, second = (a & _LOW) * _MULTIPLIERS[0], (c & _LOW) * _MULTIPLIERS[1]
-        a, b, c, d = (second >> 32) ^ b ^ low_key, second, (first >> 32) ^ d ^ high_key, first
+        keyed = b ^ low_key, d ^ high_key
+        a, b, c, d = (second >> 32) ^ keyed[0], second, (first >> 32) ^ keyed[1], first
         if turn + 1 in _STAGES and jnp.size(a) in _STAGED_SIZES:
             a, b, c, d = together(a, b, c, d)
-    return a & _LOW, b & _LOW, c & _LOW, d & _LOW
+    return b ^ (keyed[0] << 32), d ^ (keyed[1] << 32)  # a above b, and c above d
 
 
 def uniform_pairs(seed: Any, name: str, paths: jax.Array, pairs: jax.Array, size: int) -> tuple:
-    """Two arrays of uniforms on (0, 1), with axes `[pair of periods, entry, path]`."""
+    """Two arrays of uniforms on (0, 1), with axes `[pair of periods, entry, path]`.
+
+    There are `size` entries, or a few more.
+    """
     digest = hashlib.blake2b(name.encode(), digest_size=8).digest()
     key = seed ^ np.uint64(int.from_bytes(digest, "little"))
     large = size * len(paths) >= _STAGED_SIZES.stop
@@ -52,16 +56,16 @@ def uniform_pairs(seed: Any, name: str, paths: jax.Array, pairs: jax.Array, size
 
 def _uniforms(key: jax.Array, pair: jax.Array, entry: jax.Array, path: jax.Array) -> tuple:
     counter = (x.astype(jnp.uint64) for x in (path, path >> 32, pair, entry))
-    a, b, c, d = philox(key, tuple(counter))
-    return together(_uniform((a << 32) | b), _uniform((c << 32) | d))
+    return together(*map(_uniform, philox(key, tuple(counter))))
 
 
 def normal_pair(u: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Two independent standard normals from two uniforms, by Box and Muller's transform."""
-    radius, turn = together(jnp.sqrt(-2 * series.log_of_positive(u)), v - 0.5)
-    to_quarter = 0.25 - abs(turn)
-    cosine, sine = series.sine(to_quarter), series.sine(jnp.copysign(0.25 - abs(to_quarter), turn))
-    first, second = together(radius * cosine, radius * sine)
+    to_quarter = 0.25 - abs(v - 0.5)
+    from_zero = jnp.copysign(0.25 - abs(to_quarter), v - 0.5)
+    # Each of the two loops gets one of the slow operations: a division, and then a root.
+    square, *turns = together(series.log_of_positive(u, times=-2), to_quarter, from_zero)
+    first, second = together(*(jnp.sqrt(square) * series.sine(x) for x in turns))
     return first, second
 
 
@@ -79,7 +83,7 @@ def _in_chunks(key: jax.Array, pair: jax.Array, size: int, paths: jax.Array) -> 
 
     first_chunk = np.arange(_CHUNK) // len(paths), jnp.tile(paths, rows)
     both = one_kernel(loop)(jnp.asarray(chunks), key, pair, *first_chunk)
-    return tuple(x.reshape(1, -1, len(paths))[:, :size] for x in both)
+    return tuple(x.reshape(1, -1, len(paths)) for x in both)
 
 
 def _uniform(bits: jax.Array) -> jax.Array:

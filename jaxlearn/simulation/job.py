@@ -28,7 +28,10 @@ class Carry(NamedTuple):
     log_probability: jax.Array
     """Of the discrete draws so far, where derivatives need it."""
     valid: dict[str, jax.Array]
-    """For each draw, whether its distribution has always been a proper one."""
+    """For each draw, whether its distribution has always been a proper one: 1 or 0.
+
+    Packing a comparison into bytes would cost more than making it.
+    """
     happened: dict[str, jax.Array]
     """For each output that `ever` marks, whether it has been true yet."""
 
@@ -79,7 +82,7 @@ class Job(eqx.Module):
 
     def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
-        valid = {name: jnp.array(True) for name in (*layout.initial_laws, *layout.laws)}
+        valid = {name: jnp.ones((), int) for name in (*layout.initial_laws, *layout.laws)}
         happened = {name: jnp.zeros(self.outputs()[name].shape, bool) for name in self.ever}
         carry = Carry(None, jnp.zeros(()), valid, happened)
         draws, carry = self._sample(process.initial_draws(), noise, given, carry, weigh)
@@ -126,7 +129,7 @@ class Job(eqx.Module):
                 continue
             shape = law.full_shape()
             draws[name] = law.sample(noise[name][: math.prod(shape)].reshape(shape))
-            valid[name] &= law.is_valid().all()
+            valid[name] = jnp.where(law.is_valid().all(), valid[name], 0)
             if weigh and isinstance(law, Discrete):
                 log_probability += weigh(law.log_probability(draws[name]).sum())
         return _in_dtype(draws, self.dtype), carry._replace(

@@ -12,6 +12,7 @@ from jax import lax
 
 from ..core.derivatives import change_in, with_rule
 from ..core.kernels import one_kernel
+from ..core.sharing import stored
 from ..core.unroll import Entries, join
 from .histograms import Bins
 from .job import Job
@@ -137,7 +138,7 @@ def _summarise_tile(
     # Spare lanes repeat the first path, whose distance from the centre is zero.
     used = jnp.arange(lanes) < left
     paths = first + jnp.where(used, jnp.arange(lanes), 0)
-    count = jnp.minimum(left, lanes).astype(float)
+    count, counted = jnp.minimum(left, lanes).astype(float), stored(used.astype(float))
 
     def sums(values: jax.Array) -> tuple:
         centre = values[..., :1].astype(float)
@@ -145,7 +146,7 @@ def _summarise_tile(
         return centre[..., 0], total, _over_lanes(values, lambda x: (x.astype(float) - centre) ** 2)
 
     def observe(outputs: dict, *_: Any) -> tuple:
-        exploded = _over_lanes((used & has_exploded(outputs, lanes)).astype(float))
+        exploded = _over_lanes(jnp.where(has_exploded(outputs, lanes), counted, 0))
         return _each_output(sums, outputs), exploded, {name: outputs[name] for name in kept}
 
     (seen, exploded, values), valid = run_tile(job, paths, observe)

@@ -52,7 +52,8 @@ def runs():
 
 
 def philox(key, counter):
-    return [int(x) for x in generator.philox(np.uint64(key), tuple(map(np.uint64, counter)))]
+    halves = generator.philox(np.uint64(key), tuple(map(np.uint64, counter)))
+    return [word for half in halves for word in divmod(int(half), 2**32)]
 
 
 @pytest.mark.parametrize(("counter", "key", "expected"), PHILOX_VECTORS)
