@@ -19,6 +19,7 @@ _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # Operations are small and the host runs a tile per core, so splitting them only adds waiting.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # reuses what is in cache
 }
 _INLINE = ELEMENTWISE | frozenset(
     "bitcast_convert_type broadcast_in_dim closed_call complex concatenate cond "
