@@ -142,7 +142,7 @@ def scan(
     """Run `carry, row = step(constants, carry, read[t], t)` over the first `length` dates.
 
     `step` is written for one problem. Each row goes to `write[t]`, in place. A lane's rows past
-    its own length are meaningless.
+    its own length are meaningless. The carry is made of 64-bit numbers.
     """
     shapes = read.shapes if read else ()
 
@@ -150,7 +150,7 @@ def scan(
         constants: Any, carry: Any, entries: list, length: jax.Array, t: jax.Array
     ) -> Any:
         moved, row = step(constants, carry, _unflatten(shapes, jnp.array(entries)), t)
-        carry = jax.tree.map(partial(jnp.where, t < length), moved, carry)
+        carry = jax.tree.map(partial(_blend, stored(-(t < length).astype(int))), moved, carry)
         return carry, [entry for x in row for entry in x.ravel()]
 
     advance = jax.vmap(share(unroll(flat_step, reciprocals=True)), (-1, -1, -1, -1, None), -1)
@@ -176,6 +176,12 @@ def scan(
     start = each_lane(split)(carry), write
     carry, written = one_kernel(loop)(length.max(), constants, length, read, start)
     return each_lane(join)(carry), written
+
+
+def _blend(mask: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
+    """`new` where the mask has all its bits. `where` becomes a masked store, which is slow."""
+    bits = old.view(int)
+    return (bits ^ ((bits ^ new.astype(old.dtype).view(int)) & mask)).view(old.dtype)
 
 
 def _unflatten(shapes: tuple, entries: jax.Array) -> tuple[jax.Array, ...]:

@@ -7,7 +7,7 @@ the `_step` functions, which see one problem.
 """
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -39,19 +39,34 @@ class Review(NamedTuple):
     """The first date that needs more than a polish, or 0."""
 
 
+class Climb(NamedTuple):
+    path: Rows
+    plan: Rows
+    """The corrections to it. Clearing such buffers is slow, so the next climb may reuse them."""
+    residual: jax.Array
+    reviews: jax.Array
+    """The number of backward passes."""
+
+    @classmethod
+    def blank(cls, rows: int, n: int, m: int, count: int) -> Self:
+        """Room for `count` problems with n states and m controls."""
+        path, plan = (Rows.blank(rows, count, (n,), (m,), *x) for x in ([], [(m,), (m, n)]))
+        return cls(path, plan, jnp.zeros(count), jnp.zeros((), int))
+
+
 def improve(
-    dynamics: Dynamics, path: Rows, length: jax.Array, periods: int, sketched: jax.Array
-) -> tuple[Rows, jax.Array]:
-    """Climb from `path` to a local optimum; return it with its residual.
+    dynamics: Dynamics, start: Climb, length: jax.Array, periods: int, sketched: jax.Array
+) -> Climb:
+    """Climb from a path to a local optimum.
 
     A `sketched` path does not obey the transition. Its first pass applies feedback alone, which
     gives one that does.
     """
-    (rows, _, count), ((n,), (m,)) = path.buffer.shape, path.shapes
+    n, count = dynamics.start.shape
     backward_step = functools.partial(_backward_step, periods=periods)
 
     def iterate(loop: tuple) -> tuple:
-        path, plan, _, hopeful, active, iteration = loop
+        (path, plan, _, iteration), hopeful, active = loop
         review, plan = lanes.scan(
             backward_step,
             (dynamics, hopeful),
@@ -62,17 +77,17 @@ def improve(
             reverse=True,
         )
         repair = sketched & (iteration == 0)
-        active &= ~(review.residual <= TOLERANCE) & (iteration < MAX_ITERATIONS) & ~repair
+        inexact = ~(review.residual <= TOLERANCE)
+        inexact |= (iteration == 0) & inexact.any()  # the other lanes can be polished for nothing
+        active &= inexact & (iteration < MAX_ITERATIONS) & ~repair
         path, size = _line_search(dynamics, path, plan, review, active, repair.any(), length)
         # Newton's method counts on the later corrections being made in full. While they are not,
         # each date takes the others as they stand, which is slower but always leads uphill.
         active = (size > 0) | (active & hopeful) | repair
-        return path, plan, review.residual, size == 1, active, iteration + 1
+        return Climb(path, plan, review.residual, iteration + 1), size == 1, active
 
-    plan, everyone = Rows.blank(rows, count, (n,), (m,), (m,), (m, n)), jnp.ones(count, bool)
-    loop = path, plan, jnp.zeros(count), ~sketched, everyone, 0
-    path, _, residual, *_ = lax.while_loop(lambda loop: loop[4].any(), iterate, loop)
-    return path, residual
+    loop = start._replace(reviews=jnp.zeros((), int)), ~sketched, jnp.ones(count, bool)
+    return lax.while_loop(lambda loop: loop[2].any(), iterate, loop)[0]
 
 
 def marginal_values(

@@ -13,7 +13,7 @@ from . import lanes, newton
 from .dynamics import Control, Dynamics, PrivateChoice, Rule, State
 from .lanes import Rows
 from .neighbours import Trail
-from .newton import TOLERANCE
+from .newton import TOLERANCE, Climb
 
 _SHORTEST_TAIL = 8  # at discount 0, derivatives in the discount still look a few dates ahead
 _BOUND_SLACK = 1e-9
@@ -73,34 +73,42 @@ def find_path(
     needed = sizes.rows if sizes.finite else sizes.periods + tail(dynamics.discount)
     fits = needed <= sizes.rows
     length = jnp.where(valid & fits, needed, 0).astype(int)
-    search = functools.partial(_search, optimise=optimise, sizes=sizes)
-    # Only a convex problem's answer is the same from any start.
-    in_turn = functools.partial(_in_turn, sizes) if optimise and dynamics.model.convex else None
-    path = lanes.lanewise(search, in_turn)(dynamics, rule, length)
+
+    def alone(*problem: Any) -> Path:
+        return _search(*problem, _room(problem[0], sizes), optimise, sizes)[0]
+
+    in_turn = functools.partial(_in_turn, optimise=optimise, sizes=sizes)
+    path = lanes.lanewise(alone, in_turn)(dynamics, rule, length)
     status = jnp.where(fits, path.status, Status.TAIL_TOO_LONG)
     return path._replace(status=jnp.where(valid, status, Status.OUTSIDE_DOMAIN))
 
 
-def _in_turn(sizes: Sizes, groups: tuple) -> Path:
-    """Optimise each group from the solutions of those before it."""
+def _room(dynamics: Dynamics, sizes: Sizes) -> Climb:
+    n, count = dynamics.start.shape
+    return Climb.blank(sizes.rows, n, math.prod(dynamics.control_shape), count)
 
-    def solve(trail: Trail, group: tuple) -> tuple[Trail, Path]:
-        dynamics, _, length = group
-        path = _search(dynamics, trail.guess(dynamics), length, True, sizes)
-        known = jnp.where(path.status == Status.CONVERGED, path.length, 0)
-        return trail.extended(dynamics, path.controls, known), path
+
+def _in_turn(groups: tuple, optimise: bool, sizes: Sizes) -> Path:
+    """Solve each group in the buffers of the one before and, if that is safe, from its answers."""
+
+    def solve(earlier: tuple, group: tuple) -> tuple[tuple, Path]:
+        (room, trail), (dynamics, rule, length) = earlier, group
+        rule = trail.guess(dynamics) if trail else rule
+        path, room = _search(dynamics, rule, length, room, optimise, sizes)
+        if trail:
+            known = jnp.where(path.status == Status.CONVERGED, path.length, 0)
+            trail = trail.extended(dynamics, path.controls, known, room.reviews > 1)
+        return (room, trail), path
 
     first = jax.tree.map(lambda x: x[0], groups[0])
-    return lax.scan(solve, Trail.blank(first, sizes.rows, math.prod(first.control_shape)), groups)[
-        1
-    ]
+    # Only a convex problem's answer is the same from any start.
+    trail = Trail.blank(first, sizes.rows) if optimise and first.model.convex else None
+    return lax.scan(solve, (_room(first, sizes), trail), groups)[1]
 
 
 def _search(
-    dynamics: Dynamics, rule: Rule, length: jax.Array, optimise: bool, sizes: Sizes
-) -> Path:
-    zero, (n, count) = jnp.zeros(length.shape), dynamics.start.shape
-
+    dynamics: Dynamics, rule: Rule, length: jax.Array, room: Climb, optimise: bool, sizes: Sizes
+) -> tuple[Path, Climb]:
     def follow_step(constants: tuple, state: State, _: tuple, t: jax.Array) -> tuple[State, tuple]:
         dynamics, rule, origin = constants
         control = rule(dynamics, state, t)
@@ -112,20 +120,18 @@ def _search(
         return moved, (state, control)
 
     def attempt(loop: tuple) -> tuple:
-        rows, length, *_, origin, _ = loop
+        room, length, *_, origin, _ = loop
         _, rows = lanes.scan(
-            follow_step, (dynamics, rule, origin), dynamics.start, length, write=rows
+            follow_step, (dynamics, rule, origin), dynamics.start, length, write=room.path
         )
-        error = zero
+        room, sketched = room._replace(path=rows), origin == _Origin.STANDSTILL
         if optimise:
-            rows, error = newton.improve(
-                dynamics, rows, length, sizes.periods, origin == _Origin.STANDSTILL
-            )
-        welfare, omitted, feasible = _appraise(dynamics, rows, length, sizes)
+            room = newton.improve(dynamics, room, length, sizes.periods, sketched)
+        welfare, omitted, strays = _appraise(dynamics, room.path, length, sizes)
         failures = {
-            Status.OUT_OF_BOUNDS: ~feasible,
+            Status.OUT_OF_BOUNDS: strays > 0,
             Status.NOT_FINITE: ~jnp.isfinite(welfare),
-            Status.NOT_OPTIMAL: ~(error <= TOLERANCE),
+            Status.NOT_OPTIMAL: ~(room.residual <= TOLERANCE),
             Status.TAIL_TOO_LONG: omitted > TOLERANCE,
         }
         status = jnp.zeros_like(length)
@@ -138,24 +144,24 @@ def _search(
             extend, jnp.minimum(jnp.ceil(factor * length).astype(int), sizes.rows), length
         )
         restart = optimise & (status > 0) & ~extend & (origin < _Origin.STANDSTILL) & (length > 0)
-        residual, again = jnp.maximum(error, omitted), (extend | restart).any()
-        return rows, length, welfare, residual, status, origin + restart, again
+        residual, again = jnp.maximum(room.residual, omitted), (extend | restart).any()
+        return room, length, welfare, residual, status, origin + restart, again
 
-    rows = Rows.blank(sizes.rows, count, (n,), (math.prod(dynamics.control_shape),))
     first = _Origin.MARKET if isinstance(rule, PrivateChoice) else _Origin.RULE
-    loop = rows, length, zero, zero, jnp.zeros_like(length), jnp.full_like(length, first), True
-    rows, *verdict, _, _ = lax.while_loop(lambda loop: loop[-1], attempt, loop)
-    return Path(*rows.arrays(), *verdict)
+    zero = jnp.zeros(length.shape)
+    loop = room, length, zero, zero, jnp.zeros_like(length), jnp.full_like(length, first), True
+    room, *verdict, _, _ = lax.while_loop(lambda loop: loop[-1], attempt, loop)
+    return Path(*room.path.arrays(), *verdict), room
 
 
 def _appraise(dynamics: Dynamics, rows: Rows, length: jax.Array, sizes: Sizes) -> tuple:
-    """Welfare, the share of the last returned date's value that is cut off, and feasibility."""
+    """Welfare, the share of the last returned date's value cut off, and controls out of bounds."""
 
     def step(dynamics: Dynamics, carry: tuple, row: tuple[State, Control], t: jax.Array) -> tuple:
-        weight, welfare, late_weight, late_size, last, feasible = carry
+        weight, welfare, late_weight, late_size, last, strays = carry
         (lower, upper), control, payoff = dynamics.bounds(row[0]), row[1], dynamics.payoff(*row)
         slack = _BOUND_SLACK * abs(control)
-        feasible &= ~((control < lower - slack) | (control > upper + slack)).any()
+        strays += ((control < lower - slack) | (control > upper + slack)).sum()
         late_weight = jnp.where(t < sizes.periods, 1, dynamics.discount * late_weight)
         late_size = jnp.where(t < sizes.periods, 0, late_size) + late_weight * abs(payoff)
         # The last payoff may happen to be zero, so those just before it count too.
@@ -163,14 +169,14 @@ def _appraise(dynamics: Dynamics, rows: Rows, length: jax.Array, sizes: Sizes) -
             late_weight * abs(payoff), dynamics.discount**2 * last * (t >= sizes.periods)
         )
         welfare += weight * payoff
-        return (dynamics.discount * weight, welfare, late_weight, late_size, last, feasible), ()
+        return (dynamics.discount * weight, welfare, late_weight, late_size, last, strays), ()
 
     zero = jnp.zeros(length.shape)
-    carry = zero + 1, zero, zero, zero, zero, jnp.ones(length.shape, bool)
-    (_, welfare, _, late_size, last, feasible), _ = lanes.scan(
+    carry = zero + 1, zero, zero, zero, zero, jnp.zeros_like(length)
+    (_, welfare, _, late_size, last, strays), _ = lanes.scan(
         step, dynamics, carry, length, read=rows
     )
     if sizes.finite:
-        return welfare, zero, feasible
+        return welfare, zero, strays
     discount = dynamics.discount
-    return welfare, jnp.where(last > 0, last * discount / (1 - discount) / late_size, 0), feasible
+    return welfare, jnp.where(last > 0, last * discount / (1 - discount) / late_size, 0), strays

@@ -26,9 +26,9 @@ from .lanes import best_batch
 if TYPE_CHECKING:
     import xarray
 
-_TILE_BYTES = 2**27  # for the largest array in a tile; a tile holds a few such at once
+_TILE_BYTES = 2**28  # for the largest array in a tile; a tile holds a few such at once
 _TILE_SIZES = (1024, 128, 64, 8, 1)  # few, so that a grid of a new size rarely compiles
-_TILE_STEP, _LARGEST_TILE = 512, 4096
+_TILE_STEP, _LARGEST_TILE = 512, 8192
 
 
 def sweep(
@@ -132,7 +132,7 @@ def _sweep(
             variables[f"{name}_value"] = variables.pop(name)
         own_axes.update({name: x.axes for name, x in variables.items()})
         found = OrderedDict((name, jnp.asarray(x.values, float)) for name, x in variables.items())
-        return nan_unless(in_domain(moved), found)
+        return nan_unless(_in_domain(Packed(moved)), found)
 
     program = Staged(at_point, packed, np.zeros(len(axes)))
     examples = program.shapes()
@@ -146,6 +146,11 @@ def _sweep(
         for name, x in (results | {"_failed": failed}).items()
     }
     return xarray.Dataset(data, axes | labels)
+
+
+@jax.jit  # every sweep traces its function again, but need not trace this
+def _in_domain(packed: Packed[Model]) -> jax.Array:
+    return in_domain(packed.unpack())
 
 
 def _evaluate(
