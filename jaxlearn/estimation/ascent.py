@@ -21,6 +21,8 @@ _MEMORY = 8
 _CLUSTERS_PER_PARAMETER = 3
 _DIFFERENCE = 1e-5
 _TRIALS = 30
+_SAMPLED_PER_PARAMETER = 10  # clusters
+_WITHIN_NOISE, _FAR = 0.1, 5  # gains for each parameter; noise alone gives a half
 
 
 class Climb(NamedTuple):
@@ -83,6 +85,24 @@ class Climber:
                 del steps[0]
             point, steps = found, [*steps, step]
         return Climb(point, estimate, "out of steps")
+
+    def approach(self, point: Point) -> Point:
+        """This point, or if it is far from any maximum, a higher one found on a sample of the data.
+
+        That climb stops once its gains are within the sample's noise, so it settles on no feature
+        that is only the sample's.
+        """
+        size, excerpt = len(point.slope), self.surface.excerpt
+        if not (size and excerpt and point.is_finite()):
+            return point
+        start = excerpt(point.position)
+        weights = (abs(start.clusters) > 1e-12) * (1.0 if self.weights is None else self.weights)
+        if np.count_nonzero(weights) < _SAMPLED_PER_PARAMETER * size:
+            return point
+        start, sampled = start.weighted(weights), Climber(excerpt, self.steps, weights, self.limits)
+        end = sampled.climb(start, _WITHIN_NOISE * size).point
+        found = self.at(end.position) if end.value > start.value + _FAR * size else point
+        return found if found.is_finite() and found.value > point.value else point
 
     def curvature(self, point: Point, estimate: np.ndarray) -> np.ndarray:
         """Minus the Hessian, by central differences of the exact gradient."""

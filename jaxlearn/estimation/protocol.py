@@ -32,6 +32,10 @@ class Data(eqx.Module):
         """
         return [self]
 
+    def excerpts(self) -> Sequence[Self]:
+        """Parts like the shares that together hold a small sample, if the data are large."""
+        return []
+
     def first_periods(self, periods: int) -> Self:
         """The same subjects and clusters, without what came after this many periods."""
         raise InputError(f"{type(self).__name__} has no periods to hold out. Hold out clusters.")

@@ -65,7 +65,10 @@ def search(
     surface = climber.surface
 
     def climb_from(points: Sequence[Point]) -> list[Climb]:
-        return each(lambda i: climber.climb(points[i], ROUGH), len(points), "starts", progress)
+        def run(i: int) -> Climb:
+            return climber.climb(climber.approach(points[i]), ROUGH)
+
+        return each(run, len(points), "starts", progress)
 
     given, spread = _origins(climber, starts)
     if also is not None:

@@ -1,5 +1,6 @@
 """A log likelihood as a function of the free parameters' coordinates, compiled once."""
 
+import copy
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -76,6 +77,9 @@ class Placement(eqx.Module):
 class Surface:
     """Call it with a position, and any weights for the clusters, to get a `Point`."""
 
+    excerpt: "Surface | None"
+    """For large data, the surface of a small sample. The other clusters have likelihood 1."""
+
     def __init__(
         self, model: Model, data: Any, free: str | Sequence[str] | None, bounds: Mapping | None
     ) -> None:
@@ -107,20 +111,21 @@ class Surface:
             raise LimitError(f"fit can estimate {MAX_FREE} numbers at once, not {size:,}.")
         self.placement = Placement(self.model, self.space, capped)
 
-        prepared = self.prepared
-        shares = prepared.shares(workers()) if isinstance(prepared, Data) else [prepared]
-        self._kernels = [_kernel(self.placement, share) for share in shares]
-        self._whole = [_kernel(self.placement, prepared)] if len(shares) > 1 else self._kernels
-        self._compiled, self._thread = False, threading.get_ident()
+        data, divisible = self.prepared, isinstance(self.prepared, Data)
+        shares, excerpts = (data.shares(workers()), data.excerpts()) if divisible else ([data], [])
+        whole, *parts = _kernels(self.placement, [data, *shares, *excerpts])
+        self._whole, self._shares = [whole], parts[: len(shares)]
+        self._thread, self.excerpt = threading.get_ident(), None
+        if excerpts:
+            self.excerpt = small = copy.copy(self)
+            small._whole = small._shares = parts[len(shares) :]
 
     def __call__(self, position: np.ndarray, weights: np.ndarray | None = None) -> Point:
         # Another thread is one of several climbs, which already fill the cores.
-        first, *others = self._kernels if threading.get_ident() == self._thread else self._whole
-        # Once compiled, the other shares can run beside the first.
-        run = _pool().map if self._compiled else map
-        rest = run(lambda kernel: kernel(position), others) if others else ()
-        rows = first(position)
-        self._compiled, size = True, len(position)
+        alone = threading.get_ident() == self._thread
+        first, *others = self._shares if alone else self._whole
+        rest = (_pool().map if alone else map)(lambda kernel: kernel(position), others)
+        rows, size = first(position), len(position)
         with np.errstate(invalid="ignore"):
             clusters = sum((x[:, size:] for x in rest), rows[:, size:])
             total = clusters.sum(1)
@@ -147,18 +152,25 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers())
 
 
-def _kernel(placement: Placement, data: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """The pytrees are flattened once, since that would cost as much as a small likelihood."""
-    leaves, structure = jax.tree.flatten(Packed((placement, data)))
-    leaves, compiled = jax.device_put(leaves), _compile(structure)
-    return lambda position: np.asarray(compiled(position, leaves))
+def _kernels(placement: Placement, parts: Sequence) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """A function of the position for each of some parts of the data, which all have one shape."""
+    # The pytrees are flattened once, since that would cost as much as a small likelihood.
+    packed = Packed(placement)
+    common, structure = jax.tree.leaves(packed), jax.tree.structure((packed, Packed(parts[0])))
+    common, own = jax.device_put((common, [jax.tree.leaves(Packed(part)) for part in parts]))
+    lowered = _compile(structure).lower(placement.space.limits()[0], common + own[0])
+
+    def run(compiled: Callable, leaves: list, position: np.ndarray) -> np.ndarray:
+        return np.asarray(compiled(position, leaves))
+
+    return [functools.partial(run, lowered.compile(), common + leaves) for leaves in own]
 
 
 @functools.lru_cache(64)
 def _compile(structure: Any) -> Callable:
     def rows(position: jax.Array, leaves: list) -> jax.Array:
         """The parameters and each cluster's log likelihood; below that, their derivatives."""
-        placement, data = structure.unflatten(leaves).unpack()
+        placement, data = (x.unpack() for x in structure.unflatten(leaves))
 
         def row(position: jax.Array) -> tuple[jax.Array, jax.Array]:
             model = placement.model_with(placement.space.traced_values(position))

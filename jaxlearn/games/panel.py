@@ -15,6 +15,7 @@ from . import design
 from .design import MISSING
 from .game import AbstractGame, names
 
+_BLOCK, _MOST_EXCERPTS = 64, 8
 _LEAST_SHARE = 2**17  # payoffs; scoring fewer takes less time than waking a thread
 
 
@@ -213,6 +214,16 @@ class Panel(Data):
             return [self]
         ends = np.linspace(self.span[0], self.span[1], count + 1, dtype=int)
         return [with_fields(self, span=ends[i : i + 2]) for i in range(count)]
+
+    def excerpts(self) -> Sequence[Self]:
+        """Evenly spaced blocks of subjects, about a sixteenth of them in all."""
+        blocks = round(self.n_subjects / (16 * _BLOCK))
+        if blocks < 2 or len(self.shares(2)) < 2:
+            return []
+        count = min(blocks, _MOST_EXCERPTS)
+        firsts = (2 * np.arange(count) + 1) * self.n_subjects // (2 * count)
+        spans = np.stack([firsts, firsts + blocks // count * _BLOCK], 1)
+        return [with_fields(self, span=span) for span in spans]
 
     def first_periods(self, periods: int) -> Self:
         early = np.arange(self.n_periods) < whole_number("periods", periods)
