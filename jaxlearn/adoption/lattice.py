@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..core.sharing import stored
+from ..core.loops import stored
 
 Nodes = Float[Array, " node"]
 Table = Float[Array, "period node"]

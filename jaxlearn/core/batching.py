@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from .sharing import stored
+from .loops import stored
 from .tracing import apply
 from .unroll import ELEMENTWISE
 

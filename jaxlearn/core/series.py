@@ -15,13 +15,14 @@ import numpy as np
 from jax import lax
 
 from .derivatives import with_rule
+from .loops import together
 
 MANTISSA_BITS = 52
 _POWER_BITS = np.int64(-1 << MANTISSA_BITS)
 _BITS_OF_SQRT_HALF = np.sqrt(0.5).view(np.int64)
 _WHOLE = 1.5 * 2.0**52  # added to a whole number, this leaves it in the last bits
 _LOG_TWO = 0.6931471803691238, 1.9082149292705877e-10  # the first part has 32 bits
-_EXP_RANGE = -708.0, 709.782712893384
+_EXP_RANGE = -708.4, 710.0  # at these ends the result is 0 and inf
 
 # Chebyshev fits to atanh(x) / x up to 1/5 and sin(2 pi x) / x up to 1/4, in powers of x^2, and to
 # (exp(x) - 1 - x) / x^2 within log(2) / 2.
@@ -132,12 +133,13 @@ def log_of_positive(x: jax.Array, times: float = 1) -> jax.Array:
 @_with_slopes(lambda value, _: value)
 def exp(x: jax.Array) -> jax.Array:
     """For any float64. It gives 0 below 4e-308, about where XLA's own does."""
+    x = jnp.where(x < _EXP_RANGE[0], _EXP_RANGE[0], x)  # `clip` takes more operations
+    x = jnp.where(x > _EXP_RANGE[1], _EXP_RANGE[1], x)
     twos = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
-    rest = x - twos * _LOG_TWO[0] - twos * _LOG_TWO[1]
-    # Twice the series and half the power of two, which would overflow near the top.
-    doubled = rest * (2 + rest * _polynomial(rest, [2 * term for term in _EXP])) + 2
+    # Half the power of two and twice the series, since the power would overflow near the top.
     half = ((twos + (_WHOLE + 1022)).view(jnp.int64) << MANTISSA_BITS).view(jnp.float64)
-    return jnp.where(x < _EXP_RANGE[0], 0, jnp.where(x > _EXP_RANGE[1], jnp.inf, doubled * half))
+    rest, half = _halfway(x - twos * _LOG_TWO[0] - twos * _LOG_TWO[1], half)
+    return (rest * (2 + rest * _polynomial(rest, [2 * term for term in _EXP])) + 2) * half
 
 
 def sine(turns: jax.Array) -> jax.Array:
@@ -169,6 +171,14 @@ def _tail_slope(value: jax.Array, u: jax.Array) -> jax.Array:
 def scaled_normal_tail(u: jax.Array) -> jax.Array:
     """P(Z > u) exp(u^2 / 2) for a standard normal Z and u from 0 to 1e27. It never underflows."""
     return _polynomial(u, _TAIL_ABOVE) / _polynomial(u, _TAIL_BELOW)
+
+
+def _halfway(*values: jax.Array) -> tuple[jax.Array, ...]:
+    """Two short loops overlap better than one long one, if their arrays stay in cache.
+
+    A scalar is one that an engine runs for a tile of paths, which does.
+    """
+    return values if values[0].ndim else together(*values)
 
 
 def _log(power: jax.Array, ratio: jax.Array, times: float = 1) -> jax.Array:

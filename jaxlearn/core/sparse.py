@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from .kernels import on_cpu
-from .sharing import stored
+from .loops import stored
 from .tracing import is_tracer
 
 _PIECE = 15  # with more, LLVM clamps each index twice

@@ -19,7 +19,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..core.derivatives import with_rule
 from ..core.kernels import on_cpu, one_kernel
-from ..core.sharing import share, stored
+from ..core.loops import stored
+from ..core.sharing import share
 from ..core.unroll import split, unroll
 
 _LANES = 64

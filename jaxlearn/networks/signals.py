@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.flexible import as_floats
-from ..core.sharing import stored
+from ..core.loops import stored
 from ..core.tracing import holds_tracer, is_tracer
 from ..core.unroll import MAX_ENTRIES
 from ..simulation.distributions import Discrete

@@ -16,7 +16,7 @@ from jax import lax
 
 from ..core import series
 from ..core.kernels import on_cpu, one_kernel
-from ..core.sharing import together
+from ..core.loops import together
 
 _LOW = np.uint64(2**32 - 1)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)

@@ -27,11 +27,8 @@ class Carry(NamedTuple):
     state: Any
     log_probability: jax.Array
     """Of the discrete draws so far, where derivatives need it."""
-    valid: dict[str, jax.Array]
-    """For each draw, whether its distribution has always been a proper one: 1 or 0.
-
-    Packing a comparison into bytes would cost more than making it.
-    """
+    faults: dict[str, jax.Array]
+    """For each draw, how often its distribution has not been a proper one."""
     happened: dict[str, jax.Array]
     """For each output that `ever` marks, whether it has been true yet."""
 
@@ -82,9 +79,9 @@ class Job(eqx.Module):
 
     def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
-        valid = {name: jnp.ones((), int) for name in (*layout.initial_laws, *layout.laws)}
+        faults = {name: jnp.zeros((), int) for name in (*layout.initial_laws, *layout.laws)}
         happened = {name: jnp.zeros(self.outputs()[name].shape, bool) for name in self.ever}
-        carry = Carry(None, jnp.zeros(()), valid, happened)
+        carry = Carry(None, jnp.zeros(()), faults, happened)
         draws, carry = self._sample(process.initial_draws(), noise, given, carry, weigh)
         return carry._replace(state=_like(layout.state, process.start(draws)))
 
@@ -122,18 +119,18 @@ class Job(eqx.Module):
     def _sample(
         self, laws: Mapping, noise: Mapping, given: Mapping, carry: Carry, weigh: Callable | None
     ) -> tuple[dict, Carry]:
-        draws, valid, log_probability = {}, dict(carry.valid), carry.log_probability
+        draws, faults, log_probability = {}, dict(carry.faults), carry.log_probability
         for name, law in laws.items():
             if name in given:
                 draws[name] = given[name]
                 continue
             shape = law.full_shape()
             draws[name] = law.sample(noise[name][: math.prod(shape)].reshape(shape))
-            valid[name] = jnp.where(law.is_valid().all(), valid[name], 0)
+            faults[name] += ~law.is_valid().all()
             if weigh and isinstance(law, Discrete):
                 log_probability += weigh(law.log_probability(draws[name]).sum())
         return _in_dtype(draws, self.dtype), carry._replace(
-            log_probability=log_probability, valid=valid
+            log_probability=log_probability, faults=faults
         )
 
 

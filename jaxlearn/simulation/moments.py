@@ -12,7 +12,7 @@ from jax import lax
 
 from ..core.derivatives import change_in, with_rule
 from ..core.kernels import one_kernel
-from ..core.sharing import stored
+from ..core.loops import stored
 from ..core.unroll import Entries, join
 from .histograms import Bins
 from .job import Job

@@ -128,7 +128,7 @@ def run_tile(
         seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), seen)
     carry, rows = end[0]
     seen = jax.tree.map(lambda x: x[: job.rows], seen if rows is None else rows)
-    return seen, {name: flags.all() for name, flags in carry.valid.items()}
+    return seen, {name: ~count.any() for name, count in carry.faults.items()}
 
 
 def _start(job: Job, paths: jax.Array, weigh: Callable | None) -> tuple[Carry, Carry]:

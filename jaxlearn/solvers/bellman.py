@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from ..core.kernels import one_kernel, whole_kernel
-from ..core.sharing import stored
+from ..core.loops import stored
 from . import grids
 from .dynamics import Control, Dynamics, Rule, State
 from .grids import NODES, Coefficients, StateGrid

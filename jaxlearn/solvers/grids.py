@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from ..core import series
 from ..core.kernels import one_kernel
-from ..core.sharing import stored
+from ..core.loops import stored
 from .dynamics import Control, Dynamics, State
 
 NODES = 1024

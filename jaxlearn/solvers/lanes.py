@@ -19,7 +19,8 @@ from jax.extend.core import Jaxpr
 from jaxtyping import Array, Float
 
 from ..core.kernels import on_cpu, one_kernel
-from ..core.sharing import share, stored
+from ..core.loops import stored
+from ..core.sharing import share
 from ..core.tracing import equations
 from ..core.unroll import join, split, unroll
 

@@ -8,7 +8,8 @@ from helpers import close
 from jax import lax
 
 from jaxlearn.core.kernels import one_kernel
-from jaxlearn.core.sharing import share, stored
+from jaxlearn.core.loops import stored
+from jaxlearn.core.sharing import share
 from jaxlearn.core.tracing import Staged
 from jaxlearn.core.unroll import join, unroll
 

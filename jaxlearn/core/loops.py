@@ -1,0 +1,42 @@
+"""Say where XLA's CPU compiler should end one loop over an array and begin another."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .kernels import on_cpu
+
+
+@jax.custom_jvp
+def stored(x: jax.Array) -> jax.Array:
+    """`x / 1`, with a 1 that XLA cannot recognise but LLVM can, so that no division is run."""
+    if x.dtype == bool:
+        return stored(x.astype(int)) != 0
+    bits = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
+    return lax.div(x, ((bits | 1) & 1).astype(x.dtype))
+
+
+stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
+
+
+@jax.custom_jvp
+def together(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+    """Two to five arrays of one shape, computed by one loop that no other loop copies.
+
+    Only a reduction has several outputs in XLA, so each array is added to a row of zeros, which
+    LLVM then drops. With more outputs it gives up checking for overlaps, and does not vectorise.
+    """
+    if not on_cpu():
+        return arrays
+    zeros = [np.array(-0.0).astype(x.dtype) for x in arrays]
+    padded = [
+        lax.pad(x[None], zero, [(0, 1, 0), *[(0, 0, 0)] * x.ndim])
+        for x, zero in zip(jnp.broadcast_arrays(*arrays), zeros, strict=True)
+    ]
+    return tuple(lax.reduce(padded, zeros, lambda a, b: [*map(operator.add, a, b)], [0]))
+
+
+together.defjvp(lambda primals, tangents: (together(*primals), tangents))
