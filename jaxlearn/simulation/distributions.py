@@ -1,6 +1,7 @@
 """The distributions that a process may draw from. Parameters broadcast against `shape`."""
 
 import abc
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -133,7 +134,9 @@ class Categorical(Discrete):
         return jnp.where(chosen, logits, 0).sum(-1) - jnp.log(jnp.exp(logits).sum(-1))
 
     def is_valid(self) -> jax.Array:
-        return jnp.isfinite(self._top())
+        # The total that `sample` needs anyway is NaN unless the largest logit is finite.
+        few = self.outcomes() <= _FEW_OUTCOMES
+        return jnp.isfinite(jnp.exp(self._below_top()).cumsum(-1)[..., -1] if few else self._top())
 
     def outcomes(self) -> int:
         return self.logits.shape[-1]
@@ -142,7 +145,11 @@ class Categorical(Discrete):
         return self.logits - self._top()[..., None]
 
     def _top(self) -> jax.Array:
-        return jax.lax.stop_gradient(self.logits).max(-1)
+        logits = jax.lax.stop_gradient(self.logits)
+        if self.outcomes() > _FEW_OUTCOMES:
+            return logits.max(-1)
+        # `max` takes five operations, for the sake of NaN and of the sign of zero.
+        return functools.reduce(lambda a, b: jnp.where(a > b, a, b), jnp.unstack(logits, axis=-1))
 
 
 def _passed(so_far: jax.Array, target: jax.Array) -> jax.Array:

@@ -81,8 +81,6 @@ def _shared(ours: Mapping, theirs: Mapping) -> dict:
 
 def _joined(carries: tuple[Carry, ...] | list[Carry]) -> Carry:
     first, second = carries
-    names = first.valid | second.valid
-    valid: Any = {
-        name: first.valid.get(name, True) & second.valid.get(name, True) for name in names
-    }
-    return Carry((first, second), first.log_probability + second.log_probability, valid, {})
+    names = first.faults | second.faults
+    faults: Any = {name: first.faults.get(name, 0) + second.faults.get(name, 0) for name in names}
+    return Carry((first, second), first.log_probability + second.log_probability, faults, {})
