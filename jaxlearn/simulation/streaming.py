@@ -19,7 +19,7 @@ from .job import Job
 from .moments import Moments, Summary, summarise
 from .tile import lanes_for
 
-_CPU_BATCH_WORK = 2**25  # numbers times periods in one call from the host: tens of milliseconds
+_CPU_BATCH_WORK = 2**27  # numbers times periods in one call from the host: a tenth of a second
 _GPU_BATCH_WORK = 2**33
 _FIRST_STAGE = 4096
 _STAGE_GROWTH = 1.25
@@ -85,7 +85,7 @@ def _batch(job: Job, paths: int, lanes: int, threads: int) -> int:
     tiles, work = math.ceil(paths / lanes), lanes * job.width * job.periods
     most, threads = _CPU_BATCH_WORK if on_cpu() else _GPU_BATCH_WORK, threads * jax.process_count()
     batches = math.ceil(tiles / max(1, most // work))
-    if tiles * work > most / 32:  # worth sharing, so give each worker the same amount
+    if tiles * work > most / 128:  # worth sharing, so give each worker the same amount
         batches = threads * math.ceil(batches / threads)
     return lanes * math.ceil(tiles / batches)
 
