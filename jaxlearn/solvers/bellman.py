@@ -53,17 +53,16 @@ class Greedy(Rule):
             at, fraction = grids.cell(position)
             return payoff + dynamics.discount * grids.interpolate(self.ahead[date, at], fraction)
 
-        def consider(best: tuple, other: Control) -> tuple[tuple, None]:
-            value = worth(other)
-            better = value > best[0] + 1e-13 * abs(best[0])
-            return jax.tree.map(partial(jnp.where, better), (value, other), best), None
-
         private = _private(dynamics, state)
         near = jax.vmap(partial(grids.control_at, dynamics, state))(
             self.choices[date, node + jnp.arange(2)]
         )
-        worst = jnp.array(-1e300), private
-        return lax.scan(consider, worst, jnp.vstack([private, near]))[0][1]
+        # In a loop of their own, XLA would transpose a batch's tables again at every date.
+        candidates, best = jnp.vstack([private, near]), (jnp.array(-1e300), private)
+        for other in zip(jax.vmap(worth)(candidates), candidates, strict=True):
+            better = other[0] > best[0] + 1e-13 * abs(best[0])
+            best = jax.tree.map(partial(jnp.where, better), other, best)
+        return best[1]
 
     def least_welfare(self, start: State) -> jax.Array:
         """A path from `start` with less welfare than this cannot be the optimum."""
