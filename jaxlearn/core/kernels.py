@@ -1,7 +1,8 @@
 """How the engines ask XLA for fast CPU code. Nothing here changes a result beyond rounding."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from .lapack import in_small_batches
-from .tracing import equations, is_plain_call
-from .unroll import ELEMENTWISE
+from .rewriting import rewritten
+from .tracing import apply, equations, is_plain_call
+from .unroll import ELEMENTWISE, leading
 
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -27,6 +29,7 @@ _INLINE = ELEMENTWISE | frozenset(
     "jit optimization_barrier pad real reduce remat2 reshape rev scan slice split squeeze stack "
     "tile transpose unstack while with_rule xla_metadata_value".split()
 )
+_MAX_SMALL = 1024  # entries of an array on which dispatch takes longer than arithmetic
 _NEWEST_CHECKED_JAX = (0, 12)  # a later one gets ordinary code until the tests have passed on it
 _MAX_INLINE_REDUCTION = 1024  # XLA hands larger ones to a library, which one kernel cannot call
 
@@ -44,7 +47,7 @@ def host_jit(function: Callable, *static_argnums: int) -> Any:
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        return in_small_batches(call, *arguments)
+        return rewritten(_for_the_cpu, call, *arguments)
 
     return jax.jit(run, static_argnums=static_argnums, compiler_options=_CPU_OPTIONS)
 
@@ -113,11 +116,51 @@ def whole_kernel(function: Callable) -> Callable:
     return functools.partial(one_kernel(once), np.ones((), int))
 
 
+def _for_the_cpu(step: JaxprEqn) -> Callable | None:
+    """A rule for `rewritten`. Any loop on small arrays becomes one kernel, if its operations allow.
+
+    By now all derivatives have been taken, so this also serves the loops in a user's likelihood.
+    """
+    name, programs = step.primitive.name, list(jaxprs_in_params(step.params))
+    if any(x.primitive.name == "xla_metadata_value" for program in programs for x in program.eqns):
+        return functools.partial(apply, step)  # it is a kernel already
+    if name not in ("scan", "while") or not _can_mark():
+        return in_small_batches(step)
+    inner = (x for program in programs for x in equations(program))
+    numeric = all(getattr(x.dtype, "kind", "") in tuple("biufc") for x in _types(step.invars))
+    if numeric and all(_is_small(x) and (_is_inline(x) or _as_sum(x)) for x in inner):
+        return whole_kernel(functools.partial(rewritten, _as_sum, functools.partial(apply, step)))
+    return None
+
+
+def _as_sum(step: JaxprEqn) -> Callable | None:
+    """A rule that writes a small matrix product as a sum, which needs no library."""
+    if step.primitive.name != "dot_general":
+        return None
+    left, out = _types(step.invars)[0], _types(step.outvars)[0]
+    summed, batch = step.params["dimension_numbers"]
+
+    def product(*operands: jax.Array) -> list:
+        a, b = map(leading, (x.astype(out.dtype) for x in operands), batch, summed)
+        return [(a[..., :, None] * b[..., None, :]).sum(1, out.dtype).reshape(out.shape)]
+
+    terms = out.size * math.prod(left.shape[i] for i in summed[0])
+    return product if 0 < terms <= _MAX_INLINE_REDUCTION and out.dtype.kind == "f" else None
+
+
+def _is_small(step: JaxprEqn) -> bool:
+    return all(x.size <= _MAX_SMALL for x in _types(step.outvars))
+
+
+def _types(atoms: Sequence) -> list:
+    return [atom.aval for atom in atoms]
+
+
 def _can_mark() -> bool:
     return on_cpu() and jax.__version_info__[:2] <= _NEWEST_CHECKED_JAX
 
 
 def _is_inline(step: JaxprEqn) -> bool:
     if step.primitive.name.startswith(("reduce_", "arg")):
-        return step.invars[0].aval.size <= _MAX_INLINE_REDUCTION  # type: ignore[attr-defined]
+        return _types(step.invars)[0].size <= _MAX_INLINE_REDUCTION
     return step.primitive.name in _INLINE

@@ -181,25 +181,26 @@ def _by_entries(step: JaxprEqn, operands: list[_Value], reciprocals: bool) -> li
         operation = _scalar_rule(step, dtype, reciprocals and dtype.kind == "f")  # type: ignore[union-attr]
         return [_each(operation, *(x.scalars for x in operands))]
     if name in _FOLDS:
-        terms = _leading(operands[0].scalars, tuple(settings["axes"]))
+        terms = leading(operands[0].scalars, tuple(settings["axes"]))
         return [functools.reduce(functools.partial(_each, _FOLDS[name]), terms)]
     if name == "cumsum" and not settings["reverse"]:
-        terms = _leading(operands[0].scalars, (settings["axis"],))
+        terms = leading(operands[0].scalars, (settings["axis"],))
         sums = np.stack(list(itertools.accumulate(terms, functools.partial(_each, _add))))
         moved_shape = np.moveaxis(operands[0].scalars, settings["axis"], 0).shape
         return [np.moveaxis(sums.reshape(moved_shape), 0, settings["axis"])]
     if name == "dot_general" and operands[0].dtype == operands[1].dtype == dtype != np.bool_:
-        left, right = map(_leading, (x.scalars for x in operands), *settings["dimension_numbers"])
+        left, right = map(leading, (x.scalars for x in operands), *settings["dimension_numbers"])
         products = _each(_multiply, left[..., :, None], right[..., None, :])
         return [functools.reduce(functools.partial(_each, _add), products)]
     return None
 
 
-def _leading(grid: np.ndarray, *groups: tuple[int, ...]) -> np.ndarray:
+def leading(grid: Any, *groups: tuple[int, ...]) -> Any:
     """Merge each group of axes into one leading axis, and the other axes into a last one."""
     front = [axis for group in groups for axis in group]
     sizes = [math.prod(grid.shape[axis] for axis in group) for group in groups]
-    return np.moveaxis(grid, front, range(len(front))).reshape(*sizes, -1)
+    rest = [axis for axis in range(grid.ndim) if axis not in front]
+    return grid.transpose([*front, *rest]).reshape(*sizes, -1)
 
 
 def _is_constant(x: Any, value: float | None = None) -> bool:

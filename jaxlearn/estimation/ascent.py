@@ -21,6 +21,7 @@ _MEMORY = 8
 _CLUSTERS_PER_PARAMETER = 3
 _DIFFERENCE = 1e-5
 _TRIALS = 30
+_STILL_STEEP = 0.8
 _SAMPLED_PER_PARAMETER = 10  # clusters
 _WITHIN_NOISE, _FAR = 0.1, 5  # gains for each parameter; noise alone gives a half
 
@@ -70,7 +71,7 @@ class Climber:
             move = best_move(estimate, point.slope, (self.box - point.position).clip(-reach, reach))
             if move @ point.slope <= gain:
                 return Climb(point, estimate, "level")
-            found = self._line_search(point, move)
+            found = self._line_search(point, move, gain)
             if found is None and not steps:
                 return Climb(point, estimate, "stuck")
             if found is None:
@@ -130,29 +131,46 @@ class Climber:
         ridge = (np.diag(spread) + 1e-3 * point.slope**2) * len(spread) / weights.sum() ** 2
         return spread + np.diag(ridge + NO_CURVATURE)
 
-    def _line_search(self, point: Point, move: np.ndarray) -> Point | None:
-        rise, length = move @ point.slope, 1.0
+    def _line_search(self, point: Point, move: np.ndarray, gain: float) -> Point | None:
+        rise, length, failed = move @ point.slope, 1.0, 1.0
         rounding = 1e-14 * abs(point.value)
         for _ in range(_TRIALS):
             found = self.at(point.position + length * move)
             if not found.is_finite():
-                length /= 4
+                length, failed = length / 4, length
                 continue
             gained, ahead = found.value - point.value, move @ found.slope
             # The last digits are gained below the value's rounding, so there the slope decides.
             if gained > 1e-4 * length * rise + rounding or (
                 abs(gained) <= 100 * rounding and abs(ahead) < 0.9 * rise
             ):
-                return self._stretch(point, found, move) if length == 1 else found
+                if length == 1:
+                    return self._stretch(point, found, move)
+                return self._close_in(point, found, move, length, failed, max(gain, rounding))
+            failed = length
             length *= np.clip(length * rise / max(2 * (length * rise - gained), 1e-300), 0.05, 0.5)
-            if length * rise < rounding / 100:
+            if length * rise < max(gain / 100, rounding / 100):
                 break
         return None
+
+    def _close_in(
+        self, origin: Point, found: Point, move: np.ndarray, good: float, bad: float, gain: float
+    ) -> Point:
+        """Bisect while the slope has hardly fallen, as on the way to a jump in the likelihood."""
+        rise = move @ origin.slope
+        while move @ found.slope > _STILL_STEEP * rise and (bad - good) * rise > gain:
+            further = self.at(origin.position + (middle := (good + bad) / 2) * move)
+            if further.is_finite() and further.value > found.value:
+                found, good = further, middle
+            else:
+                bad = middle
+        return found
 
     def _stretch(self, origin: Point, found: Point, move: np.ndarray) -> Point:
         """Go further for as long as the slope has hardly fallen."""
         while (
-            move @ found.slope > 0.8 * (move @ origin.slope) and abs(move).max() < _LONGEST_STEP / 4
+            move @ found.slope > _STILL_STEEP * (move @ origin.slope)
+            and abs(move).max() < _LONGEST_STEP / 4
         ):
             further = self.at(origin.position + 4 * move)
             if not (further.is_finite() and further.value > found.value):
