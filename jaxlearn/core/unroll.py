@@ -188,8 +188,9 @@ def _by_entries(step: JaxprEqn, operands: list[_Value], reciprocals: bool) -> li
         sums = np.stack(list(itertools.accumulate(terms, functools.partial(_each, _add))))
         moved_shape = np.moveaxis(operands[0].scalars, settings["axis"], 0).shape
         return [np.moveaxis(sums.reshape(moved_shape), 0, settings["axis"])]
-    if name == "dot_general" and operands[0].dtype == operands[1].dtype == dtype != np.bool_:
-        left, right = map(leading, (x.scalars for x in operands), *settings["dimension_numbers"])
+    if name == "dot_general" and dtype != np.bool_:
+        grids = (_each(lambda entry: entry.astype(dtype), x.scalars) for x in operands)
+        left, right = map(leading, grids, *settings["dimension_numbers"])
         products = _each(_multiply, left[..., :, None], right[..., None, :])
         return [functools.reduce(functools.partial(_each, _add), products)]
     return None

@@ -167,7 +167,7 @@ def _kernels(placement: Placement, parts: Sequence) -> list[Callable[[np.ndarray
 
 
 @functools.lru_cache(64)
-def _compile(structure: Any) -> Callable:
+def _compile(structure: Any) -> Any:
     def rows(position: jax.Array, leaves: list) -> jax.Array:
         """The parameters and each cluster's log likelihood; below that, their derivatives."""
         placement, data = (x.unpack() for x in structure.unflatten(leaves))

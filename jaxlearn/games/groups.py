@@ -199,7 +199,7 @@ class BeautyContest(AbstractGroupGame):
         total = (choices.sum(-1, keepdims=True) - choices)[..., None]
         below = self._others_below(xp, choices)
         ends = _rivals(xp, guess, self._mirror(xp, guess, total))
-        first, last, inner_first, inner_last = (xp.take_along_axis(below, x, -1) for x in ends)
+        first, last, inner_first, inner_last = (_along_rows(xp, below, x) for x in ends)
         return xp.asarray(self.prize) * (inner_first == inner_last) / (1 + last - first)
 
     def against(self, others: Any) -> jax.Array:
@@ -241,7 +241,14 @@ class BeautyContest(AbstractGroupGame):
 def _rivals(xp: Any, guess: Any, mirror: Any) -> tuple[Any, ...]:
     """Two half-open ranges: the guesses that tie with or beat `guess`, and those that beat it."""
     low, high = xp.minimum(2 * guess, mirror), xp.maximum(2 * guess, mirror)
-    return (low + 1) // 2, high // 2 + 1, low // 2 + 1, xp.maximum((high + 1) // 2, low // 2 + 1)
+    inside = (low >> 1) + 1  # unlike `// 2`, a shift needs no correction for the sign
+    return (low + 1) >> 1, (high >> 1) + 1, inside, xp.maximum((high + 1) >> 1, inside)
+
+
+def _along_rows(xp: Any, table: Any, index: Any) -> Any:
+    """`take_along_axis` for indices that are known to exist, which spares JAX its checks."""
+    unchecked = {"mode": "promise_in_bounds", "wrap_negative_indices": False} if xp is jnp else {}
+    return xp.take_along_axis(table, index, -1, **unchecked)
 
 
 def _share(players: int, rivals: tuple, others: jax.Array) -> jax.Array:

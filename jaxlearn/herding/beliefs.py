@@ -8,12 +8,12 @@ and multiplies the public belief by the column of the action that was taken. The
 only in the policy.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import gammaln
 
 from ..core.domains import OneOf
 
@@ -73,11 +73,13 @@ def waiting_value(gains: jax.Array, discount: jax.Array) -> jax.Array:
     return discount * jnp.where(gains > 0, gains, 0).sum()
 
 
-def log_binomial(k: Any, n: Any, log_p: jax.Array, log_rest: jax.Array) -> jax.Array:
-    """The log chance of k successes in n trials, from those of one success and of one failure."""
+def log_binomial(k: Any, n: Any, most: int, log_p: jax.Array, log_rest: jax.Array) -> jax.Array:
+    """The log chance of k successes in n <= `most` trials, from those of a success and a miss."""
     possible = (k <= n) & ((k == 0) | (log_p > -jnp.inf)) & ((k == n) | (log_rest > -jnp.inf))
     log_p, log_rest = (jnp.where(x == -jnp.inf, 0, x) for x in (log_p, log_rest))
-    ways = _log_factorial(n) - _log_factorial(k) - _log_factorial(n - k)
+    log_factorials = jnp.array([math.lgamma(i + 1) for i in range(most + 1)], log_p.dtype)
+    whole, part, rest = (log_factorials.take(x, mode="clip") for x in (n, k, n - k))
+    ways = whole - part - rest
     return jnp.where(possible, ways + k * log_p + (n - k) * log_rest, -jnp.inf)
 
 
@@ -106,7 +108,3 @@ def tolerance(like: jax.Array) -> float:
 
 def _near_top(values: jax.Array, slack: Any) -> jax.Array:
     return values >= values.max(-1, keepdims=True) - slack
-
-
-def _log_factorial(n: Any) -> jax.Array:
-    return gammaln(jnp.maximum(n, 0) + 1.0)

@@ -91,7 +91,9 @@ class ChamleyGale(Process):
 
     def draws(self, state: tuple) -> Mapping[str, Distribution]:
         holders, _, invested, rate = state
-        return {"investors": Categorical(_log_investors(self._counts(), holders - invested, rate))}
+        return {
+            "investors": Categorical(self._log_investors(self._counts(), holders - invested, rate))
+        }
 
     def step(self, state: tuple, draws: Mapping[str, jax.Array], t: jax.Array) -> tuple:
         (holders, weights, invested, rate), new = state, draws["investors"]
@@ -107,9 +109,12 @@ class ChamleyGale(Process):
     def _counts(self) -> jax.Array:
         return jnp.arange(len(self.value))
 
+    def _log_investors(self, new: Any, waiting: jax.Array, rate: jax.Array) -> jax.Array:
+        return log_binomial(new, waiting, len(self.value), safe_log(rate), safe_log(1 - rate))
+
     def _chance_of(self, new: Any, invested: Any, rate: jax.Array) -> jax.Array:
         """By number of holders, the chance that `new` more invest."""
-        return jnp.exp(_log_investors(new, self._counts() - invested, rate))
+        return jnp.exp(self._log_investors(new, self._counts() - invested, rate))
 
     def _rate(self, weights: jax.Array, invested: Any) -> tuple[jax.Array, jax.Array]:
         """The rate of investment, and what a holder expects from investing now."""
@@ -170,10 +175,6 @@ class ChamleyGale(Process):
         return {}, outputs, gap / (abs(without_learning).sum() + 1e-300)
 
 
-def _log_investors(new: Any, waiting: jax.Array, rate: jax.Array) -> jax.Array:
-    return log_binomial(new, waiting, safe_log(rate), safe_log(1 - rate))
-
-
 def _histories(before: int, date: int, most: int) -> Iterator[tuple[int, int, int]]:
     """Depth first, the investors before and after the last date of each unfinished history."""
     for invested in range(before + 1, most):
@@ -228,7 +229,7 @@ class WaitingGame(Model):
     def _log_seen(self, cutoff: jax.Array) -> jax.Array:
         """By `[state, number of the others who invest at once]`, at a cutoff in log odds."""
         waits, invests = self._log_actions(logit(self.prior) - cutoff).T[..., None]
-        return log_binomial(np.arange(self.agents), self.agents - 1, invests, waits)
+        return log_binomial(np.arange(self.agents), self.agents - 1, self.agents, invests, waits)
 
     def _market(self) -> tuple:
         def marginal_gain(lean: jax.Array) -> jax.Array:

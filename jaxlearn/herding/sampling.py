@@ -67,7 +67,7 @@ class WordOfMouth(Model):
         def period(shares: jax.Array, t: jax.Array) -> tuple[Any, Any]:
             """`shares[state, action]` holds both actions, so that a tiny error keeps its digits."""
             reject, adopt = jnp.log(jnp.maximum(shares, _LEAST_SHARE)).T[..., None]
-            sample = log_binomial(seen, self.sample_size, adopt, reject)
+            sample = log_binomial(seen, self.sample_size, self.sample_size, adopt, reject)
             leans = lean + sample[1] - sample[0]
             acts = jnp.exp(sample.T[..., None] + self.signal.log_likelihood(leans)).sum(0)
             acts /= acts.sum(1, keepdims=True)

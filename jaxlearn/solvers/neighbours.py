@@ -41,7 +41,7 @@ class Trail(NamedTuple):
     controls: Float[Array, "slot date control lane"]
     lengths: Int[Array, "slot lane"]
     """How many dates are known; 0 if it failed."""
-    count: Int[Array, ""]
+    added: Int[Array, ""]
 
     @classmethod
     def blank(cls, dynamics: Dynamics, rows: int) -> Self:
@@ -52,7 +52,7 @@ class Trail(NamedTuple):
 
     def guess(self, dynamics: Dynamics) -> Guess:
         weigh = whole_kernel(jax.vmap(_weigh, (-1, -1, -1, None), -1))
-        return Guess(self.controls, *weigh(_point(dynamics), self.points, self.lengths, self.count))
+        return Guess(self.controls, *weigh(_point(dynamics), self.points, self.lengths, self.added))
 
     def extended(
         self, dynamics: Dynamics, controls: jax.Array, length: jax.Array, corrected: jax.Array
@@ -61,18 +61,18 @@ class Trail(NamedTuple):
         new = _point(dynamics), controls, length
 
         def add(_: jax.Array, trail: Trail) -> Trail:
-            slots = (x.at[self.count % _KEPT].set(y) for x, y in zip(trail, new, strict=False))
-            return Trail(*slots, self.count + 1)  # type: ignore[call-arg]
+            slots = (x.at[self.added % _KEPT].set(y) for x, y in zip(trail, new, strict=False))
+            return Trail(*slots, self.added + 1)  # type: ignore[call-arg]
 
         return jax.lax.fori_loop(0, corrected.astype(int), add, self)  # a branch would copy them
 
 
-def _weigh(point: jax.Array, points: jax.Array, lengths: jax.Array, count: jax.Array) -> tuple:
+def _weigh(point: jax.Array, points: jax.Array, lengths: jax.Array, added: jax.Array) -> tuple:
     """Lagrange's weights on the slots, and the number of dates that all those with a weight know.
 
     From the latest back, a slot counts while they are near and lie ever further along one line.
     """
-    age = (count - 1 - jnp.arange(_KEPT)) % _KEPT
+    age = (added - 1 - jnp.arange(_KEPT)) % _KEPT
     later, latest = age[:, None] > age, age == 0
     steps = jnp.where(point == points, 0, 2 * (point - points) / (abs(point) + abs(points)))
     last_step = jnp.where(latest[:, None], steps, 0).sum(0)

@@ -74,8 +74,8 @@ def find_path(
     fits = needed <= sizes.rows
     length = jnp.where(valid & fits, needed, 0).astype(int)
 
-    def alone(*problem: Any) -> Path:
-        return _search(*problem, _room(problem[0], sizes), optimise, sizes)[0]
+    def alone(dynamics: Dynamics, rule: Rule, length: jax.Array) -> Path:
+        return _search(dynamics, rule, length, _room(dynamics, sizes), optimise, sizes)[0]
 
     in_turn = functools.partial(_in_turn, optimise=optimise, sizes=sizes)
     path = lanes.lanewise(alone, in_turn)(dynamics, rule, length)

@@ -121,6 +121,15 @@ def test_a_draw_among_many_outcomes_inverts_their_distribution(outcomes):
     assert (drawn == (so_far < noise[:, None] * so_far[:, -1:]).sum(1)).all()
 
 
+@pytest.mark.parametrize("outcomes", [3, 30])
+def test_logits_are_valid_only_if_the_largest_is_finite(outcomes):
+    first, last = np.eye(outcomes, dtype=bool)[[0, -1]]
+    for place in (first, last, ~first & ~last):
+        rows = np.where(place, np.array([[np.nan], [np.inf], [-np.inf], [1e300]]), 0.5)
+        assert jl.Categorical(rows).is_valid().tolist() == [False, False, True, True]
+    assert not jl.Categorical(np.full(outcomes, -np.inf)).is_valid()
+
+
 def test_both_tails_out_to_five_standard_deviations():
     cuts = np.array([3.0, 4.0, 5.0])
     record = {"high": lambda x: x["a"] > cuts, "low": lambda x: x["a"] < -cuts}

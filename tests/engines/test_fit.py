@@ -12,6 +12,7 @@ import scipy.stats
 from helpers import close, compilations
 
 import jaxlearn as jl
+from jaxlearn.estimation.surface import Surface
 
 CLUSTERS, PERIODS = 40, 6
 
@@ -315,3 +316,20 @@ def test_tables_keep_labels_as_text(line, tmp_path):
 def test_bad_arguments(options, message):
     with pytest.raises(jl.InputError, match=message):
         jl.fit(Line(), DATA, **options)
+
+
+def test_a_maximum_at_a_jump_is_reached_in_few_evaluations(monkeypatch):
+    class Cliff(jl.Likelihood):
+        x: float = jl.parameter(0.1, "[0, 1]", "")
+
+        def subject_log_likelihood(self, data):
+            return jnp.where(self.x < 0.637, data * self.x, -1.0)
+
+        def has_jumps(self):
+            return True
+
+    calls, evaluate = [], Surface.__call__
+    monkeypatch.setattr(Surface, "__call__", lambda *xs: calls.append(1) or evaluate(*xs))
+    found = jl.fit(Cliff(), np.linspace(1, 2, 20), starts=1)
+    assert 0.637 - 1e-9 < found.model.x < 0.637
+    assert len(calls) < 350

@@ -36,6 +36,7 @@ FUNCTIONS = {
     "derivatives": lambda a, v: (jax.hessian(lambda v: jnp.log(1 + v @ v) / v[0])(v), odd_rule(v)),
     "large": lambda a, v: (jnp.outer(jnp.arange(100.0), v).sum(0), jnp.zeros(0)),
     "loops": lambda a, v: lax.scan(lambda c, x: (c + x, c * x), 1.0, v),
+    "mixed products": lambda a, v: (a @ (v > 0), jnp.arange(2) @ a, (v > 0) @ jnp.arange(3)),
     "integers": lambda a, v: ((v > 0).sum() // 2, (9 * v).astype(int) % 4, (v > 0) @ (v > 0)),
 }  # fmt: skip
 A, V = np.random.default_rng(0).normal(size=(2, 3)), np.array([0.7, -1.3, 2.1])

@@ -21,6 +21,8 @@ from scipy.special import softmax
 
 import jaxlearn as jl
 from jaxlearn.estimation import recursion
+from jaxlearn.estimation.ascent import Climber
+from jaxlearn.estimation.surface import Surface
 from jaxlearn.games import EWA, QRE, CognitiveHierarchy, Counts, Game, OrderStatistic, Panel, panel
 
 A0 = [[0.5, -1], [0, 2, 1]]
@@ -212,6 +214,27 @@ def test_tiles_and_shares_cover_every_subject_once(monkeypatch):
     assert len(parts) == 3
     close(sum(np.asarray(EWA().log_likelihood(part)) for part in parts), wanted)
     assert len(data.shares(3)) == 1  # another model might score a part in full
+
+
+def test_a_start_found_on_a_sample_of_a_large_panel_changes_no_estimate(monkeypatch):
+    """The first half of the subjects learn in another way than the second."""
+    forgone = np.random.default_rng(0).random((1600, 42, 4))
+    blank = Panel(np.zeros((1600, 42), int), forgone)
+    halves = [
+        rule.sample(blank, 1).choices for rule in (EWA(0.9, 0.8, 0, 9), EWA(0.6, 0.2, 0.5, 3))
+    ]
+    data = Panel(np.where(np.arange(1600)[:, None] < 800, *halves), forgone)
+    climber = Climber(Surface(EWA(), data, None, None), 100)
+    start = climber.at(climber.surface.placement.position(EWA()))
+    approached, found = climber.approach(start), jl.fit(EWA(), data, starts=1)
+    assert found.log_likelihood - approached.value < (found.log_likelihood - start.value) / 20
+    top = climber.at(climber.surface.placement.position(found.model))
+    assert climber.approach(top) is top
+    monkeypatch.setattr(Panel, "excerpts", lambda _: [])
+    plain = jl.fit(EWA(), data, starts=1)
+    for name in ("phi", "delta", "kappa", "lam"):
+        close(getattr(found.model, name), getattr(plain.model, name), rtol=1e-6)
+        close(found.stderr[name], plain.stderr[name], rtol=1e-6, equal_nan=True)
 
 
 def test_fit_of_the_reference_panel():

@@ -213,6 +213,22 @@ def test_a_planner_that_starts_from_its_neighbours_finds_what_it_would_alone():
         close(swept[at], Vives(tau_u=tau_u[at], zeta=0.2).planner().control, rtol=1e-9, atol=1e-30)
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [
+        {"discount": np.linspace(0.5, 0.96, 2048), "zeta": [0.0]},  # paths of many lengths
+        {"discount": np.linspace(0.9, 0.96, 700), "zeta": [0.3, 0.31, 0.32]},  # steps in no line
+        {"discount": [0.9, 0.96], "zeta": np.sort(np.random.default_rng(0).random(1024))},
+    ],
+)
+def test_a_guess_through_several_neighbours_changes_no_answer(grid):
+    swept = jl.sweep(lambda m: m.planner().control, Vives(), **grid)
+    rng = np.random.default_rng(1)
+    for _ in range(40):
+        at = {name: rng.choice(values) for name, values in grid.items()}
+        close(swept.sel(at), Vives(**at).planner().control, rtol=1e-9)
+
+
 def test_a_path_has_a_gradient_in_the_first_state_alone():
     def precision(model):
         return model.market().precision[3]
