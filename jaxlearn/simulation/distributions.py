@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from .generator import normal_pair
 
 _FEW_OUTCOMES = 24
+_NEVER = 40.0  # an outcome with these log odds against it is rarer than the least uniform
 
 
 def _as_shape(shape: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -109,10 +110,10 @@ class Categorical(Discrete):
         return jnp.broadcast_shapes(self.shape, self.logits.shape[:-1])
 
     def sample(self, noise: jax.Array) -> jax.Array:
-        odds = jnp.exp(self._below_top())
-        if odds.shape[-1] <= _FEW_OUTCOMES:
-            so_far = odds.cumsum(-1)
+        if self.outcomes() <= _FEW_OUTCOMES:
+            so_far = self._running_odds()
             return _passed(so_far, noise * so_far[..., -1])
+        odds = jnp.exp(self._below_top())
         # XLA's long running sums are slow, so pick a block of outcomes, and then one within it.
         size = math.isqrt(odds.shape[-1] - 1) + 1
         padded = jnp.pad(odds, [(0, 0)] * (odds.ndim - 1) + [(0, size**2 - odds.shape[-1])])
@@ -136,10 +137,16 @@ class Categorical(Discrete):
     def is_valid(self) -> jax.Array:
         # The total that `sample` needs anyway is NaN unless the largest logit is finite.
         few = self.outcomes() <= _FEW_OUTCOMES
-        return jnp.isfinite(jnp.exp(self._below_top()).cumsum(-1)[..., -1] if few else self._top())
+        return jnp.isfinite(self._running_odds()[..., -1] if few else self._top())
 
     def outcomes(self) -> int:
         return self.logits.shape[-1]
+
+    def _running_odds(self) -> jax.Array:
+        """Against the first outcome, which saves an exponential. Bad logits make the total NaN."""
+        first, rest = jnp.split(self._below_top(), [1], -1)
+        lift = jnp.where(first < -_NEVER, _NEVER, -first)
+        return jnp.concatenate([1 + (lift - lift), jnp.exp(rest + lift)], -1).cumsum(-1)
 
     def _below_top(self) -> jax.Array:
         return self.logits - self._top()[..., None]
