@@ -238,6 +238,8 @@ def _scalar_rule(step: JaxprEqn, dtype: Any, reciprocals: bool) -> Callable:
             return xs[1 + int(xs[0])]
         if name == "select_n" and all(_is_constant(x) and x == xs[1] for x in xs[1:]):
             return xs[1]
+        if name == "convert_element_type" and xs[0].dtype == bool and dtype.kind == "f":
+            return lax.select(xs[0], dtype.type(1), dtype.type(0))  # a conversion would repack it
         if reciprocals and name == "div":
             return _multiply(xs[0], lax.reciprocal(xs[1]))
         if reciprocals and name == "integer_pow" and power < 0:
