@@ -16,7 +16,7 @@ from .errors import InputError, JaxlearnError
 from .tiles import run_tiles
 
 T = TypeVar("T")
-_TILES_PER_ROUND = 8  # for each worker, between exchanges; some tenths of a second
+_TILES_PER_ROUND = 2  # for each worker, between exchanges; some tenths of a second
 
 
 def gather(tree: T) -> list[T]:
