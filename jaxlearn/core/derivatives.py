@@ -37,12 +37,8 @@ def with_rule(rule: Callable, result: T, arguments: Any) -> T:
 
 def change_in(function: Callable, arguments: Any, changes: Any) -> Any:
     """The derivative of `function(arguments)` along `changes`, of which some may be None."""
-    return value_and_change(function, arguments, changes)[1]
-
-
-def value_and_change(function: Callable, arguments: Any, changes: Any) -> tuple[Any, Any]:
     value, change = eqx.filter_jvp(function, (arguments,), (changes,))
-    return value, jax.tree.map(lambda x, dx: jnp.zeros_like(x) if dx is None else dx, value, change)
+    return jax.tree.map(lambda x, dx: jnp.zeros_like(x) if dx is None else dx, value, change)
 
 
 def _first(*operands: Any, count: int, **_: Any) -> list:

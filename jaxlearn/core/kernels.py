@@ -47,7 +47,7 @@ def host_jit(function: Callable, *static_argnums: int) -> Any:
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        return rewritten(_for_the_cpu, call, *arguments)
+        return with_kernels(call, *arguments)
 
     return jax.jit(run, static_argnums=static_argnums, compiler_options=_CPU_OPTIONS)
 
@@ -80,7 +80,7 @@ def one_kernel(loop: Callable) -> Callable:
     def marked(count: jax.Array, *arguments: Any) -> Any:
         call = jax.jit(loop)
         steps = equations(call.trace(count, *arguments).jaxpr.jaxpr)
-        if not (_can_mark() and all(map(_is_inline, steps))):
+        if not (makes_kernels() and all(map(_is_inline, steps))):
             return call(count, *arguments)
         arrays, empty = eqx.partition(arguments, lambda x: jnp.size(x) > 0)
 
@@ -116,15 +116,20 @@ def whole_kernel(function: Callable) -> Callable:
     return functools.partial(one_kernel(once), np.ones((), int))
 
 
-def _for_the_cpu(step: JaxprEqn) -> Callable | None:
-    """A rule for `rewritten`. Any loop on small arrays becomes one kernel, if its operations allow.
+def with_kernels(function: Callable, *arguments: Any) -> Any:
+    """`function(*arguments)` under a trace, with one kernel for each loop on small arrays.
 
-    By now all derivatives have been taken, so this also serves the loops in a user's likelihood.
+    All derivatives must have been taken, and so this serves their loops, and a user's, as well.
     """
+    return rewritten(_for_the_cpu, function, *arguments) if on_cpu() else function(*arguments)
+
+
+def _for_the_cpu(step: JaxprEqn) -> Callable | None:
+    """A rule for `rewritten`."""
     name, programs = step.primitive.name, list(jaxprs_in_params(step.params))
     if any(x.primitive.name == "xla_metadata_value" for program in programs for x in program.eqns):
         return functools.partial(apply, step)  # it is a kernel already
-    if name not in ("scan", "while") or not _can_mark():
+    if name not in ("scan", "while") or not makes_kernels():
         return in_small_batches(step)
     inner = (x for program in programs for x in equations(program))
     numeric = all(getattr(x.dtype, "kind", "") in tuple("biufc") for x in _types(step.invars))
@@ -149,14 +154,17 @@ def _as_sum(step: JaxprEqn) -> Callable | None:
 
 
 def _is_small(step: JaxprEqn) -> bool:
-    return all(x.size <= _MAX_SMALL for x in _types(step.outvars))
+    """A loop may still read from and write to large arrays, a row at a time."""
+    sizes = (x.size for x in _types(step.outvars))
+    return step.primitive.name not in ELEMENTWISE or max(sizes) <= _MAX_SMALL
 
 
 def _types(atoms: Sequence) -> list:
     return [atom.aval for atom in atoms]
 
 
-def _can_mark() -> bool:
+def makes_kernels() -> bool:
+    """Whether `one_kernel` has any effect here."""
     return on_cpu() and jax.__version_info__[:2] <= _NEWEST_CHECKED_JAX
 
 

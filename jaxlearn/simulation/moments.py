@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..core.deferred import deferred
 from ..core.derivatives import change_in, with_rule
 from ..core.kernels import one_kernel
 from ..core.loops import stored
@@ -20,7 +21,6 @@ from .recording import FLAG
 from .tile import lanes_for_derivatives, run_tile
 
 _VECTOR = 16
-_MOST_TURNS = 1024
 _LARGEST = 1e150  # beyond this a value's square, and so a variance, is about to overflow
 
 
@@ -117,9 +117,17 @@ def summarise(
 def traced_estimates(job: Job, paths: int, lanes: int) -> tuple[dict, dict, Any]:
     """A `Summary`'s estimates, with unbiased derivatives of every order, and its other parts."""
 
+    wide = lanes_for_derivatives(job, paths)
+
+    def in_tile(fixed: tuple[Job, dict], changes: Job, index: Any) -> dict:
+        job, means = fixed
+        tile = functools.partial(_weighted_tile, means, index * wide, wide, paths)
+        return change_in(tile, job, changes)
+
     def rule(estimates: dict, job: Job, changes: Job) -> dict:
         means = {name: lax.stop_gradient(mean) for name, (mean, _) in estimates.items()}
-        return change_in(lambda job: _weighted_estimates(job, means, paths), job, changes)
+        sums = deferred(in_tile, (job, means), changes, estimates, math.ceil(paths / wide))
+        return {name: (x / paths, y * _reciprocal(paths - 1)) for name, (x, y) in sums.items()}
 
     summary = summarise(lax.stop_gradient(job), 0, paths, lanes, {})
     estimates = with_rule(rule, summary.estimates(), job)
@@ -160,51 +168,29 @@ def _summarise_tile(
     ) if kept else {}
 
 
-def _weighted_estimates(job: Job, means: dict, paths: int) -> dict:
-    """Estimates in which each path has a weight equal to 1 that moves with its probability.
+def _weighted_tile(means: dict, first: Any, lanes: int, paths: int, job: Job) -> dict:
+    """Sums of distances and their squares. Each path's weight is 1, and moves with its probability.
 
     Differentiating then gives the likelihood-ratio estimator. Distances from the other paths'
     mean are weighted, not values, which cuts the estimator's variance and adds no bias.
     """
-    lanes = lanes_for_derivatives(job, paths)
-    others = paths / (paths - 1) if paths > 1 else 0.0
+    others, used = paths / (paths - 1) if paths > 1 else 0.0, first + jnp.arange(lanes) < paths
 
-    @jax.checkpoint
-    def tile(job: Job, means: dict, first: jax.Array) -> dict:
-        used = first + jnp.arange(lanes) < paths
+    def observe(outputs: dict, log_probability: jax.Array, t: jax.Array) -> dict:
+        ones = jnp.ones_like(log_probability)  # exp(x - x), without the cost of an exponential
+        excess = with_rule(lambda weight, _, change: weight * change, ones, log_probability) - 1
 
-        def observe(outputs: dict, log_probability: jax.Array, t: jax.Array) -> dict:
-            ones = jnp.ones_like(log_probability)  # exp(x - x), without the cost of an exponential
-            excess = with_rule(lambda weight, _, change: weight * change, ones, log_probability) - 1
+        def sums(values: jax.Array, mean: jax.Array) -> tuple:
+            distance = values.astype(float) - mean[..., None]
+            fixed = lax.stop_gradient(distance)
+            from_others = distance - fixed + (others * fixed if others else values)
+            terms = distance + excess * from_others, (1 + excess) * distance**2
+            return tuple(_over_lanes(jnp.where(used, term, 0)) for term in terms)
 
-            def sums(values: jax.Array, mean: jax.Array) -> tuple:
-                distance = values.astype(float) - mean[..., None]
-                fixed = lax.stop_gradient(distance)
-                from_others = distance - fixed + (others * fixed if others else values)
-                terms = distance + excess * from_others, (1 + excess) * distance**2
-                return tuple(_over_lanes(jnp.where(used, term, 0)) for term in terms)
+        return _each_output(sums, outputs, {name: x[t // job.every] for name, x in means.items()})
 
-            return _each_output(
-                sums, outputs, {name: x[t // job.every] for name, x in means.items()}
-            )
-
-        seen, _ = run_tile(job, jnp.where(used, first + jnp.arange(lanes), 0), observe, lambda x: x)
-        return {name: jax.vmap(join)(parts) for name, parts in seen.items()}
-
-    blank = {name: (jnp.zeros_like(x),) * 2 for name, x in means.items()}
-
-    def total(part: Callable, firsts: jax.Array) -> dict:
-        return lax.scan(lambda x, at: (jax.tree.map(jnp.add, x, part(at)), None), blank, firsts)[0]
-
-    # A backward pass keeps an index for each turn of a loop, so very many tiles take two loops.
-    group = lanes * math.ceil(paths / lanes / _MOST_TURNS)
-    one = functools.partial(tile, job, means)
-    several = jax.checkpoint(lambda first: total(one, first + jnp.arange(0, group, lanes)))
-    totals = total(one if group == lanes else several, jnp.arange(0, paths, group))
-    return {
-        name: (means[name] + total / paths, squares * _reciprocal(paths - 1))
-        for name, (total, squares) in totals.items()
-    }
+    seen, _ = run_tile(job, jnp.where(used, first + jnp.arange(lanes), 0), observe, lambda x: x)
+    return {name: jax.vmap(join)(parts) for name, parts in seen.items()}
 
 
 def _each_output(function: Any, outputs: dict, extras: dict | None = None) -> dict:

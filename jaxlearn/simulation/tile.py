@@ -12,7 +12,7 @@ from jax import lax
 
 from ..core.batching import vmap_last
 from ..core.devices import memory_per_worker, workers
-from ..core.kernels import on_cpu
+from ..core.kernels import makes_kernels, on_cpu
 from ..core.sharing import share
 from ..core.tracing import Staged
 from ..core.unroll import unroll
@@ -28,6 +28,7 @@ _GPU_BYTES_PER_NUMBER = 256  # with room for its noise and for intermediate valu
 _GPU_PERIODS = 8  # in one turn of the loop, so that XLA can fuse them
 _TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
 _HISTORY_NUMBERS = 2**24
+_KERNEL_HISTORY = 512  # periods; JAX 0.12 declines a kernel for a much longer backward pass
 _MAX_UNROLLED = 2500  # operations in a step; more take over ten seconds to compile
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
 
@@ -48,9 +49,10 @@ def lanes_for(job: Job, paths: int) -> int:
 
 
 def lanes_for_derivatives(job: Job, paths: int) -> int:
-    """A backward pass has more overhead to spread, but must hold a tile's whole history."""
+    """A backward pass must hold a tile's whole history. Outside a kernel it needs a wide one."""
     lanes, room = lanes_for(job, paths), _HISTORY_NUMBERS // (job.width * job.periods)
-    most = min(paths, 16 * lanes, room if on_cpu() else 16 * room)
+    in_kernel = makes_kernels() and not job.is_large() and job.periods <= _KERNEL_HISTORY
+    most = min(paths, lanes if in_kernel else 16 * lanes, room if on_cpu() else 16 * room)
     return next((choice for choice in (16 * lanes, 4 * lanes, *_GPU_LANES) if choice <= most), 1)
 
 

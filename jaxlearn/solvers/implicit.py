@@ -133,7 +133,7 @@ def _path_change(unknowns: Unknowns, system: System, changes: System) -> Unknown
     return deferred(_linearised, (unknowns, system), changes, like=unknowns)
 
 
-def _linearised(solved: tuple[Unknowns, System], changes: System) -> Unknowns:
+def _linearised(solved: tuple[Unknowns, System], changes: System, _term: int) -> Unknowns:
     unknowns, system = solved
     push = change_in(lambda system: system.conditions(unknowns), system, changes)
     # One array, because JAX cannot transpose a solve in which only some arrays carry the change.

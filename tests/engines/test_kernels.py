@@ -65,5 +65,5 @@ def test_a_loop_gives_the_same_as_one_kernel(name):
     for ours, usual in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         assert (ours.shape, ours.dtype) == (usual.shape, usual.dtype)
         close(ours * 1, usual * 1, rtol=1e-12, atol=1e-12)
-    if name in KERNELS and kernels._can_mark():
+    if name in KERNELS and kernels.makes_kernels():
         assert "xla_cpu_small_call" in kernels.host_jit(function).lower(A, XS).as_text()
