@@ -131,7 +131,7 @@ def _for_the_cpu(step: JaxprEqn) -> Callable | None:
         return functools.partial(apply, step)  # it is a kernel already
     if name not in ("scan", "while") or not makes_kernels():
         return in_small_batches(step)
-    inner = (x for program in programs for x in equations(program))
+    inner = [step, *(x for program in programs for x in equations(program))]
     numeric = all(getattr(x.dtype, "kind", "") in tuple("biufc") for x in _types(step.invars))
     if numeric and all(_is_small(x) and (_is_inline(x) or _as_sum(x)) for x in inner):
         return whole_kernel(functools.partial(rewritten, _as_sum, functools.partial(apply, step)))
@@ -154,9 +154,9 @@ def _as_sum(step: JaxprEqn) -> Callable | None:
 
 
 def _is_small(step: JaxprEqn) -> bool:
-    """A loop may still read from and write to large arrays, a row at a time."""
-    sizes = (x.size for x in _types(step.outvars))
-    return step.primitive.name not in ELEMENTWISE or max(sizes) <= _MAX_SMALL
+    """A scan may still stack large arrays. Those that a search carries would be copied."""
+    matters = step.primitive.name in ELEMENTWISE | {"while", "custom_vmap_call"}
+    return not matters or all(x.size <= _MAX_SMALL for x in _types(step.outvars))
 
 
 def _types(atoms: Sequence) -> list:
