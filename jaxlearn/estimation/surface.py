@@ -153,17 +153,16 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def _kernels(placement: Placement, parts: Sequence) -> list[Callable[[np.ndarray], np.ndarray]]:
-    """A function of the position for each of some parts of the data, which all have one shape."""
+    """A function of the position for each part of the data. Parts of one shape share their code."""
     # The pytrees are flattened once, since that would cost as much as a small likelihood.
-    packed = Packed(placement)
-    common, structure = jax.tree.leaves(packed), jax.tree.structure((packed, Packed(parts[0])))
-    common, own = jax.device_put((common, [jax.tree.leaves(Packed(part)) for part in parts]))
-    lowered = _compile(structure).lower(placement.space.limits()[0], common + own[0])
+    packed, example = jax.device_put(Packed(placement)), placement.space.limits()[0]
 
-    def run(compiled: Callable, leaves: list, position: np.ndarray) -> np.ndarray:
-        return np.asarray(compiled(position, leaves))
+    def kernel(part: Any) -> Callable[[np.ndarray], np.ndarray]:
+        leaves, structure = jax.tree.flatten((packed, jax.device_put(Packed(part))))
+        compiled = _compile(structure).lower(example, leaves).compile()
+        return lambda position: np.asarray(compiled(position, leaves))
 
-    return [functools.partial(run, lowered.compile(), common + leaves) for leaves in own]
+    return [*map(kernel, parts)]
 
 
 @functools.lru_cache(64)

@@ -28,7 +28,7 @@ _GPU_BYTES_PER_NUMBER = 256  # with room for its noise and for intermediate valu
 _GPU_PERIODS = 8  # in one turn of the loop, so that XLA can fuse them
 _TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
 _HISTORY_NUMBERS = 2**24
-_KERNEL_HISTORY = 512  # periods; JAX 0.12 declines a kernel for a much longer backward pass
+_KERNEL_HISTORY = 512  # periods; with many more, a narrow tile is the slower on JAX 0.12
 _MAX_UNROLLED = 2500  # operations in a step; more take over ten seconds to compile
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
 

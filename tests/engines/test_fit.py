@@ -333,3 +333,21 @@ def test_a_maximum_at_a_jump_is_reached_in_few_evaluations(monkeypatch):
     found = jl.fit(Cliff(), np.linspace(1, 2, 20), starts=1)
     assert 0.637 - 1e-9 < found.model.x < 0.637
     assert len(calls) < 350
+
+
+def test_shares_of_the_data_may_be_smaller_than_the_whole():
+    class Halves(jl.Data):
+        y: jax.Array
+        n_obs = 80
+
+        def shares(self, count):
+            return [Halves(half) for half in np.split(self.y, 2, 1)]
+
+    class Mean(jl.Likelihood):
+        centre: float = jl.parameter(0.0, "(-inf, inf)", "")
+
+        def subject_log_likelihood(self, data):
+            return -((data.y - self.centre) ** 2).sum(1) / 2
+
+    y = np.random.default_rng(0).normal(3, 1, (20, 4))
+    close(jl.fit(Mean(), Halves(y)).model.centre, y.mean(), rtol=1e-7)
