@@ -26,17 +26,22 @@ stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
 def together(*arrays: jax.Array) -> tuple[jax.Array, ...]:
     """Two to five arrays of one shape, computed by one loop that no other loop copies.
 
-    Only a reduction has several outputs in XLA, so each array is added to a row of zeros, which
-    LLVM then drops. With more outputs it gives up checking for overlaps, and does not vectorise.
+    Only a reduction has several outputs in XLA, so each array gets a second row that changes
+    nothing, and LLVM drops it. With more outputs it gives up checking for overlaps, and does not
+    vectorise. A copy makes tighter code than zeros, but XLA would store a quotient to copy it.
     """
     if not on_cpu():
         return arrays
     zeros = [np.array(-0.0).astype(x.dtype) for x in arrays]
-    padded = [
-        lax.pad(x[None], zero, [(0, 1, 0), *[(0, 0, 0)] * x.ndim])
+    whole = all(x.dtype.kind == "u" for x in arrays)
+    combine = operator.or_ if whole else operator.add
+    doubled = [
+        lax.broadcast(x, [2])
+        if whole
+        else lax.pad(x[None], zero, [(0, 1, 0), *[(0,) * 3] * x.ndim])
         for x, zero in zip(jnp.broadcast_arrays(*arrays), zeros, strict=True)
     ]
-    return tuple(lax.reduce(padded, zeros, lambda a, b: [*map(operator.add, a, b)], [0]))
+    return tuple(lax.reduce(doubled, zeros, lambda a, b: [*map(combine, a, b)], [0]))
 
 
 together.defjvp(lambda primals, tangents: (together(*primals), tangents))

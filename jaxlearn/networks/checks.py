@@ -14,11 +14,13 @@ _ROUNDING = 1e-12
 
 
 def totals(probabilities: Any) -> Any:
-    """Sums over the last axis; NumPy's `sum` is slow when that is short."""
+    """Sums over the last axis, which is often short.
+
+    NumPy's `sum` is slow there, and after a matrix product BLAS's threads spin on every core.
+    """
     if is_tracer(probabilities):
         return probabilities.sum(-1)
-    array = np.asarray(probabilities)
-    return (array.reshape(-1, array.shape[-1]) @ np.ones(array.shape[-1])).reshape(array.shape[:-1])
+    return np.einsum("...i->...", np.asarray(probabilities))
 
 
 def sums_to_one(sums: Any) -> Any:

@@ -56,7 +56,7 @@ def uniform_pairs(seed: Any, name: str, paths: jax.Array, pairs: jax.Array, size
 
 def _uniforms(key: jax.Array, pair: jax.Array, entry: jax.Array, path: jax.Array) -> tuple:
     counter = (x.astype(jnp.uint64) for x in (path, path >> 32, pair, entry))
-    return together(*map(_uniform, philox(key, tuple(counter))))
+    return tuple(map(_uniform, together(*philox(key, tuple(counter)))))
 
 
 def normal_pair(u: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
