@@ -95,7 +95,8 @@ def _fold(step: JaxprEqn, x: jax.Array, axis: int) -> jax.Array:
     slices = (lax.slice_in_dim(x, at, at + size, axis=axis) for at in range(left, length, size))
     folded = functools.reduce(combine, slices)
     if size == 1 and not left:
-        return folded.squeeze(axis)
+        # A maximum is subtracted from each slice, whose loop would find it again.
+        return (stored(folded) if combine is lax.max else folded).squeeze(axis)
     (total,) = apply(step, stored(folded) if size > 1 else folded)
     if not left:
         return total

@@ -48,7 +48,7 @@ class Logs(NamedTuple):
     def updated(self, likelihood: "Logs") -> "Logs":
         joint = self.logs + likelihood.logs
         joint -= lax.stop_gradient(joint).max(-1, keepdims=True)
-        return Logs(joint - jnp.log(jnp.exp(joint).sum(-1, keepdims=True)))
+        return type(self)(joint - jnp.log(jnp.exp(joint).sum(-1, keepdims=True)))
 
     def averaged(self, weights: Weights, own: "Logs") -> "Logs":
         # The weights stay out of the logarithms, so a zero one keeps its derivative.
@@ -59,13 +59,21 @@ class Logs(NamedTuple):
         )
         top = lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
         from_others = weights.sum(weight * _bounded_exp(heard - weights.by_link(top)[1]))
-        return Logs(top + safe_log(weights.own * _bounded_exp(own.logs - top) + from_others))
+        from_all = weights.own * _bounded_exp(own.logs - top) + from_others
+        return type(self)(top + safe_log(from_all))
 
     def pooled(self, weights: Weights) -> "Logs":
         """Weighted geometric means, in which 0 to the power 0 is 1."""
         ruled_out = self.logs == -jnp.inf
         vetoed = lax.stop_gradient(weights @ ruled_out.astype(self.logs.dtype)) > 0
         return Logs(jnp.where(vetoed, -jnp.inf, weights @ jnp.where(ruled_out, 0, self.logs)))
+
+
+class FiniteLogs(Logs):
+    """Nobody rules a state out, so there are no vetoes to pass on."""
+
+    def pooled(self, weights: Weights) -> Logs:
+        return FiniteLogs(weights @ self.logs)
 
 
 def _bounded_exp(x: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from ..core.tracing import holds_tracer, is_tracer, nan_unless
 from ..simulation.distributions import Distribution
 from ..simulation.process import Process
 from . import signals as laws
-from .arithmetic import Levels, Logs
+from .arithmetic import FiniteLogs, Levels, Logs
 from .attention import Adjustable, adjustable
 from .checks import TOLERANCE, require_probabilities, sums_to_one, totals
 from .network import TWO_AGENTS, Graph, Network, as_graph, as_influence
@@ -66,7 +66,7 @@ class NetworkLearning(Process):
     truth: int = parameter(0, Integers(0), "the true state")
     rule: Rule
     joint: Real | None = eqx.field(converter=_as_joint)
-    _in_logs: bool = eqx.field(static=True)
+    _arithmetic: type[Levels | Logs] = eqx.field(static=True)
 
     labels: ClassVar = {
         "mean_belief": "Average belief in the truth",
@@ -92,7 +92,7 @@ class NetworkLearning(Process):
             priors = np.full(states, 1 / states)
         self.influence, self.likelihoods, self.priors = influence, likelihoods, priors
         self.truth, self.rule, self.joint = truth, Linear() if rule is None else rule, joint
-        self._in_logs = True
+        self._arithmetic = Logs
 
     @property
     def agents(self) -> Sequence:
@@ -117,7 +117,7 @@ class NetworkLearning(Process):
         priors = jnp.broadcast_to(self.priors, (len(self.agents), self.states))
         if isinstance(self.rule, Bayes):
             priors = priors.mean(0) if self.rule.prior is None else self.rule.prior
-        return (Logs if self._in_logs else Levels).of(priors)
+        return self._arithmetic.of(priors)
 
     def draws(self, state: Any) -> Mapping[str, Distribution]:
         if self.joint is not None:
@@ -127,7 +127,7 @@ class NetworkLearning(Process):
     def step(self, state: Any, draws: Mapping[str, jax.Array], t: jax.Array) -> tuple[Any, dict]:
         likelihood = self.likelihood_of(draws["signals"], type(state))
         beliefs = self.rule.revise(state, likelihood, weights_of(self.influence))
-        in_truth = beliefs.levels[..., self.truth]
+        in_truth = jax.tree.map(lambda x: x[..., self.truth], beliefs).levels
         return beliefs, {
             "mean_belief": in_truth.mean(),
             "disagreement": jnp.ptp(in_truth),
@@ -146,7 +146,7 @@ class NetworkLearning(Process):
         if central and self.joint is not None:
             return Logs.of(self.joint[:, *signals])
         (table,) = arithmetic.of(self.own_likelihoods())
-        if arithmetic is Logs:
+        if arithmetic is not Levels:
             table = jnp.where(table == -jnp.inf, 0, table)  # padding is never seen
         own = laws.of_own_signal(table, signals)
         return arithmetic(own.sum(0) if central else own)
@@ -162,7 +162,7 @@ class NetworkLearning(Process):
         size = signals.size * self.states * 8 * (not isinstance(self.rule, Bayes))
         alternative = "Use jl.simulate, with shocks={'signals': ...} and record='mean_belief'."
         require_memory(size, f"Keeping every belief for {len(signals):,} periods", alternative)
-        process = with_fields(self.as_process(len(signals)), _in_logs=True)
+        process = with_fields(self.as_process(len(signals)), _arithmetic=Logs)
         check(process)
         logs = _along(process, signals)
         if not is_tracer(logs) and self.joint is not None and np.isnan(logs).any():
@@ -265,9 +265,11 @@ class NetworkLearning(Process):
         """
         if "signals" in shocks:
             laws.checked_signals(shocks["signals"], self.likelihoods, len(self.agents))
-        tiny = not is_tracer(self.priors) and np.asarray(self.priors).min() < _LEAST_PLAIN_PRIOR
-        in_logs = self.rule.needs_logs or "log_beliefs" in outputs or bool(shocks) or bool(tiny)
-        return with_fields(self, _in_logs=in_logs)
+        known = not is_tracer(self.priors)
+        tiny = known and np.asarray(self.priors).min() < _LEAST_PLAIN_PRIOR
+        if not (self.rule.needs_logs or "log_beliefs" in outputs or shocks or tiny):
+            return with_fields(self, _arithmetic=Levels)
+        return with_fields(self, _arithmetic=FiniteLogs if known and not tiny else Logs)
 
     def __check_init__(self) -> None:
         _check_shapes(self)

@@ -41,7 +41,7 @@ def lanes_for(job: Job, paths: int) -> int:
     most = min(paths, room // width)
     if on_cpu():
         most = min(most, max(_TILE_WORK // (width * job.periods), 64))
-    if on_cpu() and most < 64 and job.is_large():
+    if on_cpu() and most < 64 and job.has_large_state():
         # Even out of cache, one lookup in memory serves a few paths as cheaply as one.
         most = min(math.ceil(paths / workers()), _LARGE_TILE_NUMBERS // width)
         choices = _LARGE_LANES

@@ -135,6 +135,21 @@ def test_sparse_networks_long_after_underflow(rule):
         assert replayed[-1] > 0.99
 
 
+@pytest.mark.parametrize(
+    ("rule", "veto"), [("loglinear", False), ("loglinear", True), ("bayes", False)]
+)
+def test_simulations_in_logs_follow_their_rules(rule, veto):
+    weights, likelihoods, priors, _ = with_hubs()
+    priors[5] = [0, 0.5, 0.5] if veto else [0.2, 0.3, 0.5]
+    model = NetworkLearning(weights, likelihoods, priors, 1, RULES[rule])
+    runs = jl.simulate(model, 9, 5, record=["signals", "log_beliefs", "mean_belief"])
+    paths = np.asarray(runs["signals"])
+    expected = np.array([by_hand(rule, weights, likelihoods, priors, path) for path in paths])
+    assert np.isinf(expected).any() == veto
+    close(runs["log_beliefs"], expected)
+    close(runs["mean_belief"], np.exp(expected[..., 1]).reshape(9, 5, -1).mean(-1))
+
+
 @pytest.mark.parametrize(("equal", "paths"), [(False, 11), (True, 2)])
 def test_the_fast_simulation_follows_the_rule(equal, paths):
     weights, likelihoods, priors, _ = with_hubs()
