@@ -14,6 +14,7 @@ from ..core.errors import InputError, whole_number
 from ..core.model import Real, check, in_domain, parameter, with_fields
 from ..core.tracing import nan_unless
 from ..estimation.protocol import Likelihood
+from ..estimation.recursion import summed
 from ..simulation.distributions import Bernoulli, Distribution
 from ..simulation.paths import simulate
 from ..simulation.process import Process
@@ -48,9 +49,9 @@ class _UrnModel(Likelihood, Process):
 
     def log_policy(self, public: jax.Array) -> jax.Array:
         """The log probability of each `[signal, choice]`."""
-        sides = jnp.array([-1, 1])
+        sides = np.array([-1, 1])
         log_odds = self.perceived(public, sides * logit(self.signal_accuracy))
-        return jax.nn.log_sigmoid(self.lam * jnp.tanh(log_odds / 2)[:, None] * sides)
+        return jax.nn.log_softmax(self.lam * jnp.tanh(log_odds / 2)[:, None] * sides / 2)
 
     def log_odds(self, actions: Any) -> jax.Array:
         """The public log odds after each choice of each round, as in `Sequences(actions)`."""
@@ -109,7 +110,7 @@ class _UrnModel(Likelihood, Process):
     def _log_choices(self, public: jax.Array) -> jax.Array:
         """The log probability of each `[urn, choice]`."""
         joint = jnp.log(binary_signal(self.signal_accuracy))[..., None] + self.log_policy(public)
-        return jnp.logaddexp(joint[:, 0], joint[:, 1])
+        return jax.nn.logsumexp(joint, 1)
 
     def _follow(self, actions: jax.Array) -> jax.Array:
         """The public log odds before each choice of a round, and after the last."""
@@ -123,15 +124,22 @@ class _UrnModel(Likelihood, Process):
     def _last_choice(self, history: jax.Array, signal: jax.Array) -> jax.Array:
         return self.log_policy(self._follow(history)[-1])[signal]
 
-    def _round(self, actions: jax.Array, signals: jax.Array | None) -> jax.Array:
-        public, chosen = self._follow(actions)[:-1], actions[:, None] == jnp.arange(2)
-        if signals is not None:
-            by_signal = jax.vmap(self.log_policy)(public)
-            return (
-                jnp.where(signals[:, None] == 1, by_signal[:, 1], by_signal[:, 0]) * chosen
-            ).sum()
-        by_urn = (jax.vmap(self._log_choices)(public) * chosen[:, None]).sum((0, 2))
-        return jax.nn.logsumexp(jnp.log(two_states(self.prior)) + by_urn)
+    def _before_a_round(self, _: tuple) -> tuple:
+        """The public log odds, and the log probability of each urn to one who knows the rule."""
+        return logit(self.prior), jnp.log(two_states(self.prior))
+
+    def _scored(self, state: tuple, row: tuple) -> tuple:
+        """The state after a choice, and the choice's log probability given the earlier ones."""
+        (public, urns), (action, signal) = state, row
+        chosen = action == np.arange(2)
+        if signal is None:
+            joint = urns + self._log_choices(public) @ chosen
+            score = jax.nn.logsumexp(joint)
+            urns = joint - score
+        else:
+            by_signal = self.log_policy(public) @ chosen
+            score = jnp.where(signal == 1, by_signal[1], by_signal[0])
+        return (public + self.increments(public) @ chosen, urns), score
 
     def _predict(self, data: LastMovers) -> tuple:
         chances = jnp.exp(jax.vmap(self._last_choice)(data.histories, data.signals))
@@ -199,7 +207,8 @@ class WeightedEvidence(_UrnModel):
 @jax.jit
 def _log_likelihood(model: _UrnModel, data: Sequences | LastMovers) -> jax.Array:
     if isinstance(data, Sequences):
-        values = jax.vmap(model._round)(data.actions, data.signals)
+        rows = jax.tree.map(jnp.transpose, (data.actions, data.signals))
+        values = summed(_UrnModel._before_a_round, _UrnModel._scored, model, rows)
     else:
         values = (data.counts * jax.vmap(model._last_choice)(data.histories, data.signals)).sum(1)
     return nan_unless(in_domain(model), values)
