@@ -16,6 +16,7 @@ from ..core.coordinates import Coordinates
 from ..core.devices import workers
 from ..core.errors import InputError, LimitError
 from ..core.kernels import host_jit
+from ..core.loops import stored
 from ..core.model import Model, check, in_domain, value_of
 from ..core.tracing import Packed, is_plain_call, nan_unless
 from .protocol import Data, hook
@@ -172,7 +173,8 @@ def _compile(structure: Any) -> Any:
         placement, data = (x.unpack() for x in structure.unflatten(leaves))
 
         def row(position: jax.Array) -> tuple[jax.Array, jax.Array]:
-            model = placement.model_with(placement.space.traced_values(position))
+            # Unless they are stored, XLA works out the parameters again for each cluster.
+            model = placement.model_with(stored(placement.space.traced_values(position)))
             clusters = jnp.atleast_1d(model.log_likelihood(data))
             if clusters.ndim > 1:
                 raise InputError(
