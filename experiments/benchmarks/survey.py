@@ -196,6 +196,7 @@ ROWS = {
     "simulate NewKeynesian, paths": (1003, lambda n, x: mc(adaptive.NewKeynesian(x + 0.5).linear(sigma=0.1), n, record="y")),
     "simulate linear network, agents": (100_000, lambda n, x: mc(society(n, x), 1, 100)),
     "simulate log-linear network, agents": (10_007, lambda n, x: mc(society(n, x, rule=networks.LogLinear()), 3)),
+    "simulate a Bayesian observer, agents": (1003, lambda n, x: mc(society(n, x, rule=networks.Bayes()), 67, record="mean_belief")),
     "simulate 27 players, paths": (1003, lambda n, x: games.Play(games.OrderStatistic.median_effort(27), games.EWA(lam=x)).frequencies(n, 20)),
     "simulate beauty contest, paths": (31, lambda n, x: games.Play(games.BeautyContest(27), games.EWA(lam=x)).frequencies(n, 20)),
     "simulate rematching, paths": (1003, lambda n, x: games.Play(game(3), games.EWA(lam=x), 10, "random").frequencies(n, 20)),

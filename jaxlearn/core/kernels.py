@@ -73,7 +73,8 @@ def one_kernel(loop: Callable) -> Callable:
     Otherwise XLA's runtime dispatches each fused operation of each iteration, which costs more
     than the arithmetic on a tile that fits in cache. XLA does this itself for tiny loops, marking
     them with the attribute used here. `count` must really be the trip count; nothing traced may
-    be closed over, and the result cannot be differentiated.
+    be closed over, and the result cannot be differentiated. Under a user's `jit`, XLA refuses a
+    kernel in which all the results of a branch come, in order, from one large loop.
     """
 
     @jax.custom_batching.custom_vmap

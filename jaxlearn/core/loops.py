@@ -32,16 +32,16 @@ def together(*arrays: jax.Array) -> tuple[jax.Array, ...]:
     """
     if not on_cpu():
         return arrays
-    zeros = [np.array(-0.0).astype(x.dtype) for x in arrays]
-    whole = all(x.dtype.kind == "u" for x in arrays)
-    combine = operator.or_ if whole else operator.add
-    doubled = [
-        lax.broadcast(x, [2])
-        if whole
-        else lax.pad(x[None], zero, [(0, 1, 0), *[(0,) * 3] * x.ndim])
-        for x, zero in zip(jnp.broadcast_arrays(*arrays), zeros, strict=True)
-    ]
-    return tuple(lax.reduce(doubled, zeros, lambda a, b: [*map(combine, a, b)], [0]))
+    # Reversed, so that a branch that returns them does not end in this loop: see `one_kernel`.
+    rows = jnp.broadcast_arrays(*arrays[::-1])
+    zeros = [np.array(-0.0).astype(x.dtype) for x in rows]
+    if all(x.dtype.kind == "u" for x in rows):
+        combine, doubled = operator.or_, [lax.broadcast(x, [2]) for x in rows]
+    else:
+        padding = [(0, 1, 0), *[(0, 0, 0)] * rows[0].ndim]
+        combine = operator.add
+        doubled = [lax.pad(x[None], zero, padding) for x, zero in zip(rows, zeros, strict=True)]
+    return tuple(lax.reduce(doubled, zeros, lambda a, b: [*map(combine, a, b)], [0]))[::-1]
 
 
 together.defjvp(lambda primals, tangents: (together(*primals), tangents))

@@ -74,12 +74,11 @@ class Job(eqx.Module):
         return _layout.eval_shape(self.packed, self.dtype)
 
     def is_large(self) -> bool:
-        """Whether the state or a draw is too large to be rewritten as scalar arithmetic."""
-        sizes = (math.prod(law.full_shape()) for law in self.layout.laws.values())
-        return self.has_large_state() or any(size > MAX_ENTRIES for size in sizes)
-
-    def has_large_state(self) -> bool:
+        """Whether the state has an array too large to be rewritten as scalar arithmetic."""
         return any(x.size > MAX_ENTRIES for x in jax.tree.leaves(self.layout.state))
+
+    def has_large_draw(self) -> bool:
+        return any(math.prod(law.full_shape()) > MAX_ENTRIES for law in self.layout.laws.values())
 
     def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout

@@ -41,7 +41,7 @@ def lanes_for(job: Job, paths: int) -> int:
     most = min(paths, room // width)
     if on_cpu():
         most = min(most, max(_TILE_WORK // (width * job.periods), 64))
-    if on_cpu() and most < 64 and job.has_large_state():
+    if on_cpu() and most < 64 and job.is_large():
         # Even out of cache, one lookup in memory serves a few paths as cheaply as one.
         most = min(math.ceil(paths / workers()), _LARGE_TILE_NUMBERS // width)
         choices = _LARGE_LANES
@@ -170,7 +170,9 @@ def _batched_step(
         carry, outputs = step(job, carry, (noise, given), t)
         return carry, outputs, carry.log_probability
 
-    advance = (vmap_last if job.is_large() else jax.vmap)(
+    # A sum over many draws is faster with the paths last, but its derivative is slower.
+    paths_last = job.is_large() or (job.has_large_draw() and weigh is None)
+    advance = (vmap_last if paths_last else jax.vmap)(
         one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes
     )
     return advance, jax.tree.map(spread, carry, varies, ever)

@@ -183,6 +183,55 @@ def test_a_kept_path_refuses_a_derivative_through_a_discrete_draw():
         jax.grad(lambda m: jl.simulate(m, 4, 3)["chosen"].astype(float).mean())(Urn())
 
 
+def test_many_draws_that_move_one_number():
+    class Poll(jl.Process):
+        pull: jl.Real = jl.parameter(0.5, "(0, 1)", "weight on the last poll")
+
+        def start(self, draws):
+            return 0.0
+
+        def draws(self, state):
+            return {"e": jl.Normal(jnp.zeros(101))}
+
+        def step(self, state, draws, t):
+            state = jnp.tanh(self.pull * state + draws["e"]).mean()
+            return state, {"poll": state, "e": draws["e"]}
+
+    def polls(pull):
+        found = [np.zeros(11)]
+        for t in range(5):
+            found.append(np.tanh(pull * found[-1][:, None] + noise[:, t]).mean(1))
+        return np.stack(found[1:], 1)
+
+    def spread(model):
+        return jl.monte_carlo(model, 11, 5, record="poll").variance["poll"][-1]
+
+    runs = jl.simulate(Poll(), 11, 5)
+    noise = np.asarray(runs["e"])
+    close(runs["poll"], polls(0.5))
+    low, high = (polls(0.5 + h)[:, -1].var(ddof=1) for h in (-1e-5, 1e-5))
+    np.testing.assert_allclose(jax.grad(spread)(Poll()).pull, (high - low) / 2e-5, rtol=1e-7)
+
+
+def test_a_wide_tile_of_many_normals_compiles_under_jit():
+    class Walkers(jl.Process):
+        def start(self, draws):
+            return jnp.zeros(70)
+
+        def draws(self, state):
+            return {"e": jl.Normal(jnp.zeros(70))}
+
+        def step(self, state, draws, t):
+            state += draws["e"]
+            return state, {"gap": state[0] - state[-1]}
+
+    def variance(seed):
+        return jl.monte_carlo(Walkers(), 2000, 3, seed).variance["gap"]
+
+    close(jax.jit(variance)(0), variance(0))
+    np.testing.assert_allclose(variance(0), [2, 4, 6], rtol=0.15)
+
+
 def test_a_state_of_a_hundred_thousand_agents():
     crowd = Crowd(jnp.roll(jnp.arange(100_000), 1))
     runs, stats = jl.simulate(crowd, 3, 5), jl.monte_carlo(crowd, 3, 5)
