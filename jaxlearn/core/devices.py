@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import psutil
 
-from .kernels import on_cpu
+from .kernels import chosen_device, on_cpu
 
 
 def local_devices() -> list:
     """Every device, unless `jax.default_device` has picked one."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices()
+    chosen = chosen_device()
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
 
 
 def workers() -> int:

@@ -1,5 +1,6 @@
 """How the engines ask XLA for fast CPU code. Nothing here changes a result beyond rounding."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -34,16 +35,27 @@ _NEWEST_CHECKED_JAX = (0, 12)  # a later one gets ordinary code until the tests 
 _MAX_INLINE_REDUCTION = 1024  # XLA hands larger ones to a library, which one kernel cannot call
 
 
+def chosen_device() -> Any:
+    """The device or the platform's name that `jax.default_device` has set in this thread."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    chosen = chosen_device()
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
+
+
+def on_host() -> contextlib.AbstractContextManager:
+    """Use the CPU, unless the user chose a device. A GPU launches a kernel for each small step."""
+    allowed = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
+    stay = on_cpu() or chosen_device() or "cpu" not in allowed
+    return contextlib.nullcontext() if stay else jax.default_device("cpu")
 
 
 @functools.cache
 def host_jit(function: Callable, *static_argnums: int) -> Any:
     """`jax.jit` with faster code, for plain calls only: JAX refuses it inside another `jit`."""
     call = jax.jit(function, static_argnums=static_argnums)
-    if not on_cpu():
-        return call
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
@@ -53,11 +65,13 @@ def host_jit(function: Callable, *static_argnums: int) -> Any:
 
 
 def jitted(function: Callable, *static_argnums: int) -> Callable:
-    """`function` compiled by `host_jit` for a plain call, and by `jax.jit` under a trace."""
+    """`function` by `host_jit` and `on_host` for a plain call, and by `jax.jit` under a trace."""
 
     def run(*arguments: Any) -> Any:
-        jit = host_jit if is_plain_call(arguments) else _traced_jit
-        return jit(function, *static_argnums)(*arguments)
+        if not is_plain_call(arguments):
+            return _traced_jit(function, *static_argnums)(*arguments)
+        with on_host():
+            return host_jit(function, *static_argnums)(*arguments)
 
     return run
 

@@ -58,7 +58,7 @@ class Pattern:
         self._same_row = rows[1:] == rows[:-1]
         self._entries: list[np.ndarray] = []
         groups = None
-        if len(rows) >= _FEW_ENTRIES and on_cpu():
+        if len(rows) >= _FEW_ENTRIES:
             lengths = np.bincount(rows, minlength=size)
             full, short = np.divmod(lengths, _PIECE)
             starts = np.cumsum(lengths) - lengths
@@ -136,7 +136,8 @@ def _(_size: int, batched: list, groups: _Groups, x: jax.Array) -> tuple[jax.Arr
 def _sum_groups(groups: _Groups, x: jax.Array) -> jax.Array:
     # XLA vectorises the sums only if it cannot see the reshapes, and it cannot see into a branch.
     branches = _sum_flat, lambda _, flat: jnp.zeros_like(flat)
-    sums = lax.cond(groups.places[0] >= 0, *branches, groups, x.reshape(len(x), -1))
+    sum_flat = functools.partial(lax.cond, groups.places[0] >= 0, *branches)
+    sums = (sum_flat if on_cpu() else _sum_flat)(groups, x.reshape(len(x), -1))
     return take(sums.reshape(x.shape), groups.places)
 
 
@@ -152,7 +153,7 @@ def _sum_flat(groups: _Groups, flat: jax.Array) -> jax.Array:
     sums, first = jnp.zeros_like(flat), 0
     for columns, values in zip(groups.columns, groups.values, strict=True):
         rows = piece(columns, values)
-        if first:  # XLA writes the first group in the loop that clears the rest
+        if first and on_cpu():  # XLA writes the first group in the loop that clears the rest
             rows = _vectorised(rows, columns[0, 0].astype(int))
         if columns.shape[1] < _PIECE:
             sums = lax.dynamic_update_slice_in_dim(sums, rows, first, 0)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import jax
 from tqdm import tqdm
 
 from .devices import workers
+from .kernels import chosen_device
 
 T = TypeVar("T")
 _QUIET_SECONDS = 2.0
@@ -29,6 +31,12 @@ def run_tiles(
     if 0 < total <= size and not progress:
         yield run(0)
         return
+    device = chosen_device()
+
+    def in_thread(first: int) -> T:
+        with jax.default_device(device):  # each thread has its own choice
+            return run(first)
+
     firsts, threads = range(0, total, size), per_core * workers()
     pending: collections.deque[Future[T]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
@@ -39,7 +47,7 @@ def run_tiles(
     try:
         for done, first in enumerate(firsts):
             ahead = firsts[done + len(pending) : done + 2 * threads]
-            pending.extend(pool.submit(run, later) for later in ahead)
+            pending.extend(pool.submit(in_thread, later) for later in ahead)
             result = pending.popleft().result()
             bar.update(min(size, total - first))
             yield result

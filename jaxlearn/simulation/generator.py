@@ -30,9 +30,13 @@ _BITS_OF_ONE = np.float64(1).view(np.uint64)
 def philox(key: jax.Array, counter: tuple) -> tuple:
     """128 bits from four 32-bit words and a 64-bit key. Words sit in lanes that hold a product."""
     a, b, c, d = counter
-    for turn in range(10):
-        low_key = (key + np.uint64(turn * _KEY_STEPS[0])) & _LOW
-        high_key = ((key >> 32) + np.uint64(turn * _KEY_STEPS[1])) & _LOW
+    keys: Any = [
+        [(word + np.uint64(turn * step)) & _LOW for turn in range(10)]
+        for word, step in zip((key, key >> 32), _KEY_STEPS, strict=True)
+    ]
+    if not on_cpu():  # or each would be a kernel of its own
+        keys = lax.optimization_barrier(jnp.array(keys))
+    for turn, (low_key, high_key) in enumerate(zip(*keys, strict=True)):
         first, second = (a & _LOW) * _MULTIPLIERS[0], (c & _LOW) * _MULTIPLIERS[1]
         keyed = b ^ low_key, d ^ high_key
         a, b, c, d = (second >> 32) ^ keyed[0], second, (first >> 32) ^ keyed[1], first

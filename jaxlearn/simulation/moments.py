@@ -18,7 +18,8 @@ from ..core.unroll import Entries, join
 from .histograms import Bins
 from .job import Job
 from .recording import FLAG
-from .tile import lanes_for_derivatives, run_tile
+from .sizing import lanes_for_derivatives
+from .tile import run_tile
 
 _VECTOR = 16
 _LARGEST = 1e150  # beyond this a value's square, and so a variance, is about to overflow

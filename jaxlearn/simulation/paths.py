@@ -21,7 +21,8 @@ from .job import Job, prepare, refusing_derivatives
 from .moments import has_exploded
 from .recording import FLAG, Record
 from .results import Paths, about
-from .tile import lanes_for, run_tile
+from .sizing import lanes_for, on_best_device
+from .tile import run_tile
 
 _CPU_BATCH_BYTES = 2**21
 _ALIGNMENT = 64
@@ -74,12 +75,23 @@ def keep(job: Job, paths: int, progress: bool | None) -> tuple[dict, dict]:
         f"Keeping {paths:,} paths of {job.rows:,} periods",
         "Use jl.monte_carlo, which keeps only statistics, or record fewer outputs.",
     )
+    if not is_plain_call(job):
+        return _keep_all(job, paths, _lanes_and_tiles(job, paths, size)[0])
+    with on_best_device(job, paths):
+        return _keep_in_batches(job, paths, shapes, size, progress)
+
+
+def _lanes_and_tiles(job: Job, paths: int, size: int) -> tuple[int, int]:
+    """The shape of a batch of paths that take `size` bytes each."""
     room = _CPU_BATCH_BYTES if on_cpu() else _GPU_BATCH_BYTES
     lanes = lanes_for(job, min(paths, max(room // size, 8)))
-    if not is_plain_call(job):
-        return _keep_all(job, paths, lanes)
+    return lanes, max(1, min(room // (size * lanes), 8, paths // lanes // 8 * 8))
 
-    tiles = max(1, min(room // (size * lanes), 8, paths // lanes // 8 * 8))
+
+def _keep_in_batches(
+    job: Job, paths: int, shapes: Mapping, size: int, progress: bool | None
+) -> tuple[dict, dict]:
+    lanes, tiles = _lanes_and_tiles(job, paths, size)
     batch = tiles * lanes
     kernel = on_each_device(host_jit(_keep, 2, 3), job, (0,), (tiles, lanes), -(-paths // batch))
     kept = {name: _aligned((paths, job.rows, *x.shape), x.dtype) for name, x in shapes.items()}

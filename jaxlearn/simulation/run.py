@@ -21,9 +21,9 @@ from .paired import paired
 from .paths import keep
 from .recording import Record, fingerprint
 from .results import about, model_of, regime_of
+from .sizing import lanes_for, on_best_device
 from .statistics import Statistics
 from .streaming import stream
-from .tile import lanes_for
 
 _PATHS = 10_000
 _MOST_PATHS_FOR_A_TARGET = 10**9
@@ -96,7 +96,8 @@ def monte_carlo(
             **recipe,
         }
 
-    summary = stream(job, paths, all_bins, targets, settings, checkpoint, progress)
+    with on_best_device(job, paths):
+        summary = stream(job, paths, all_bins, targets, settings, checkpoint, progress)
     with np.errstate(all="ignore"):  # paths that overflow are counted
         estimates = job.checked(summary.valid, jax.device_put(summary.estimates()))
     counted = {key: Histogram(x, summary.counts[key]) for key, x in all_bins.items()}

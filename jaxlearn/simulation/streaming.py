@@ -12,15 +12,16 @@ import numpy as np
 
 from ..core import hosts
 from ..core.checkpoints import Checkpoint, State
-from ..core.devices import on_each_device, workers
+from ..core.devices import memory_per_worker, on_each_device, workers
 from ..core.kernels import host_jit, on_cpu
 from .histograms import Bins
 from .job import Job
 from .moments import Moments, Summary, summarise
-from .tile import lanes_for
+from .sizing import lanes_for
 
 _CPU_BATCH_WORK = 2**27  # numbers times periods in one call from the host: a tenth of a second
 _GPU_BATCH_WORK = 2**33
+_BYTES_TO_COUNT = 64  # a value, its bin, and what XLA holds between them
 _FIRST_STAGE = 4096
 _STAGE_GROWTH = 1.25
 _PROBED_ROWS = 20
@@ -37,7 +38,10 @@ def stream(
 ) -> Summary:
     """Summarise `paths` paths, or as many as it takes to meet the `targets` for standard errors."""
     about = settings() if path is not None or jax.process_count() > 1 else {}
-    lanes, threads = hosts.agree(about, lanes_for(job, paths), workers())
+    # A tile keeps every value that it has to count, which on a GPU could fill the card.
+    counted = job.rows * sum(job.outputs()[name].size for _, name in bins)
+    room = memory_per_worker() // (_BYTES_TO_COUNT * counted) if counted else paths
+    lanes, threads = hosts.agree(about, lanes_for(job, min(paths, room)), workers())
     tiles = math.ceil(paths / _batch(job, paths, lanes, threads))
     kernel = on_each_device(host_jit(_summarise, 3), (job, bins), (0, 0), (lanes,), tiles)
 

@@ -11,49 +11,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..core.batching import vmap_last
-from ..core.devices import memory_per_worker, workers
-from ..core.kernels import makes_kernels, on_cpu
+from ..core.kernels import on_cpu
 from ..core.sharing import share
 from ..core.tracing import Staged
 from ..core.unroll import unroll
 from .generator import uniform_pairs
 from .job import Carry, Job
+from .sizing import periods_in_a_launch
 
-_CPU_LANES: tuple[int, ...] = (256, 64, 8, 1)
-_CPU_TILE_NUMBERS = 2**17  # a tile's state should stay in cache
-_LARGE_LANES = (32, 16, 8, 2, 1)
-_LARGE_TILE_NUMBERS = 2**21
-_GPU_LANES = (2**20, 2**16, 2**12, *_CPU_LANES)
-_GPU_BYTES_PER_NUMBER = 256  # with room for its noise and for intermediate values
-_GPU_PERIODS = 8  # in one turn of the loop, so that XLA can fuse them
-_TILE_WORK = 2**30  # numbers times periods; Ctrl-C waits for a tile to end
-_HISTORY_NUMBERS = 2**24
-_KERNEL_HISTORY = 512  # periods; with many more, a narrow tile is the slower on JAX 0.12
 _MAX_UNROLLED = 2500  # operations in a step; more take over ten seconds to compile
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
-
-
-def lanes_for(job: Job, paths: int) -> int:
-    """How many paths to run side by side. There are few choices, so few kernels to compile."""
-    choices, room, width = _CPU_LANES, _CPU_TILE_NUMBERS, job.width
-    if not on_cpu():
-        choices, room = _GPU_LANES, memory_per_worker() // _GPU_BYTES_PER_NUMBER
-    most = min(paths, room // width)
-    if on_cpu():
-        most = min(most, max(_TILE_WORK // (width * job.periods), 64))
-    if on_cpu() and most < 64 and job.is_large():
-        # Even out of cache, one lookup in memory serves a few paths as cheaply as one.
-        most = min(math.ceil(paths / workers()), _LARGE_TILE_NUMBERS // width)
-        choices = _LARGE_LANES
-    return next((lanes for lanes in choices if lanes <= most), 1)
-
-
-def lanes_for_derivatives(job: Job, paths: int) -> int:
-    """A backward pass must hold a tile's whole history. Outside a kernel it needs a wide one."""
-    lanes, room = lanes_for(job, paths), _HISTORY_NUMBERS // (job.width * job.periods)
-    in_kernel = makes_kernels() and not job.is_large() and job.periods <= _KERNEL_HISTORY
-    most = min(paths, lanes if in_kernel else 16 * lanes, room if on_cpu() else 16 * room)
-    return next((choice for choice in (16 * lanes, 4 * lanes, *_GPU_LANES) if choice <= most), 1)
 
 
 def run_tile(
@@ -68,7 +35,6 @@ def run_tile(
     laws = {name: law for name, law in layout.laws.items() if name not in job.shocks}
     carry, varies = _start(job, paths, weigh)
     pairs = max(1, min(_NOISE_BATCH // (lanes * job.width), math.ceil(job.periods / 2)))
-    blocks, ragged = math.ceil(job.periods / (2 * pairs)), job.periods % (2 * pairs) > 0
 
     def block_noise(block: Any) -> dict:
         at = block * pairs + jnp.arange(pairs)
@@ -81,28 +47,37 @@ def run_tile(
 
     examples = jax.eval_shape(lambda: inputs(block_noise(0), 0, 0))
     advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
+    in_launches = not on_cpu() and pairs == 1 and not job.is_large()
+    span = periods_in_a_launch(job) if in_launches else 2 * pairs
+    blocks, spare = math.ceil(job.periods / span), job.periods % span > 0 and not job.is_large()
 
-    def period(loop: tuple, noise: Mapping, within: Any, t: jax.Array) -> tuple[tuple, Any]:
-        (carry, rows), spare = loop, ragged and not job.is_large()
+    def move(carry: Carry, noise: Mapping, within: Any, t: jax.Array) -> tuple[Carry, tuple]:
         # Spare periods in the last block repeat the last real one, and are dropped below.
         now = jnp.minimum(t, job.periods - 1) if spare else t
         moved, outputs, log_probability = advance(carry, *inputs(noise, within, now), now)
         if spare:
             hold = partial(jnp.where, t < job.periods - 1)
             moved = moved._replace(state=jax.tree.map(hold, moved.state, carry.state))
-        seen = observe(outputs, log_probability, now)
+        return moved, (outputs, log_probability, now)
+
+    def record(rows: Any, seen: Any, t: jax.Array) -> tuple[Any, Any]:
         if rows is None:
-            return (moved, None), seen
+            return None, seen
         row = jnp.where(t < job.periods, t // job.every, job.rows)  # later periods overwrite it
         put = partial(lax.dynamic_update_index_in_dim, index=row, axis=0)
-        return (moved, jax.tree.map(put, rows, seen)), None
+        return jax.tree.map(put, rows, seen), None
+
+    def period(loop: tuple, noise: Mapping, within: Any, t: jax.Array) -> tuple[tuple, Any]:
+        carry, found = move(loop[0], noise, within, t)
+        rows, seen = record(loop[1], observe(*found), t)
+        return (carry, rows), seen
 
     # The loops count for themselves: an index read from an array would keep the generator scalar.
     # A checkpoint makes a gradient store only the state and the noise.
     @partial(jax.checkpoint, prevent_cse=False)
     def large_period(counted: tuple, _: None) -> tuple[tuple, Any]:
         loop, t, noise = counted
-        block, within = jnp.divmod(t, 2 * pairs)
+        block, within = jnp.divmod(t, span)
         noise = lax.cond(within == 0, partial(block_noise, block), lambda: noise)
         loop, seen = period(loop, noise, within, t)
         return (loop, t + 1, noise), seen
@@ -112,12 +87,27 @@ def run_tile(
 
         @partial(jax.checkpoint, prevent_cse=False)
         def one_period(loop: tuple, within: jax.Array) -> tuple[tuple, Any]:
-            return period(loop, noise, within, block * 2 * pairs + within)
+            return period(loop, noise, within, block * span + within)
 
-        loop, seen = lax.scan(one_period, loop, jnp.arange(2 * pairs), unroll=min(fused, 2))
+        loop, seen = lax.scan(one_period, loop, jnp.arange(span))
         return (loop, block + 1), seen
 
-    rows, first, fused = None, jnp.zeros((), int), 1 if on_cpu() else _GPU_PERIODS // 2
+    @partial(jax.checkpoint, prevent_cse=False)
+    def one_launch(counted: tuple, _: None) -> tuple[tuple, Any]:
+        """A GPU's block. A sum over paths would end a kernel, so all periods are observed last."""
+        ((carry, rows), block), found = counted, []
+        for pair in range(span // 2):
+            noise = block_noise(block * (span // 2) + pair)
+            for within in (0, 1):
+                carry, more = move(carry, noise, within, block * span + 2 * pair + within)
+                found.append(more)
+        seen = jax.vmap(observe)(*jax.tree.map(lambda *xs: jnp.stack(xs), *found))
+        if rows is not None:
+            timed = seen, block * span + jnp.arange(span)
+            rows, seen = lax.scan(lambda rows, x: record(rows, *x), rows, timed, unroll=True)
+        return ((carry, rows), block + 1), seen
+
+    rows, first = None, jnp.zeros((), int)
     if job.every > 1:
         row = jax.eval_shape(lambda *xs: observe(*advance(*xs)[1:], first), carry, *examples, first)
         rows = jax.tree.map(lambda x: jnp.zeros((job.rows + 1, *x.shape), x.dtype), row)
@@ -126,7 +116,8 @@ def run_tile(
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_noise, 0))
         end, seen = lax.scan(large_period, ((carry, rows), first, blank), length=job.periods)
     else:
-        end, seen = lax.scan(one_block, ((carry, rows), first), length=blocks, unroll=fused)
+        turn = one_launch if in_launches else one_block
+        end, seen = lax.scan(turn, ((carry, rows), first), length=blocks)
         seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), seen)
     carry, rows = end[0]
     seen = jax.tree.map(lambda x: x[: job.rows], seen if rows is None else rows)

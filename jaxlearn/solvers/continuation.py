@@ -100,7 +100,7 @@ def spans(points: jax.Array, level: Any, most: int) -> tuple[jax.Array, jax.Arra
 def _follower(room: int) -> Callable:
     """On a CPU, curves in a batch go one after another, so that none waits for the slowest."""
     kernel = one_kernel(functools.partial(_follow, room))
-    return jax.jit(one_by_one(kernel) if on_cpu() else kernel)
+    return jax.jit(lambda *xs: (one_by_one(kernel) if on_cpu() else kernel)(*xs))
 
 
 class _Walk(NamedTuple):
