@@ -3,6 +3,7 @@
     python experiments/benchmarks/gpu.py
 
 Needs an NVIDIA card, the `cuda` extra and CuPy. The aims are 1x the kernel and 10x the scan.
+Then each family runs on the card and on the same machine's cores.
 """
 
 import os
@@ -11,10 +12,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave memory 
 
 import hashlib
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import networkx
 import numpy as np
 from timing import best_times, report
 from workload import same_normal_moments
@@ -75,6 +79,40 @@ def scan_rival() -> Any:
     return lambda: np.asarray(run(jax.random.key(0)))
 
 
+def other_work() -> dict[str, Callable[[], Any]]:
+    def mean(model: Any, paths: int, periods: int, output: str) -> Callable[[], Any]:
+        run = partial(jl.monte_carlo, model, paths, periods, record=output, progress=False)
+        return lambda: np.asarray(run().mean[output])
+
+    def sweep() -> Any:
+        grid = np.linspace(0.5, 2, 10_000)
+        return jl.sweep(lambda m: m.planner().welfare, MODEL, tau_u=grid, progress=False).values
+
+    graph = networkx.barabasi_albert_graph(100_000, 5, seed=0)
+    society = jl.networks.NetworkLearning(jl.networks.normalise(graph), [[0.7, 0.3], [0.4, 0.6]])
+    play = jl.games.Play(jl.games.Game(list(np.random.default_rng(0).random((2, 5, 5)))))
+    return {
+        "Vives, 2^24 paths x 200": mean(MODEL, PATHS, PERIODS, "error"),
+        "Cobweb, 2^23 x 250": mean(jl.adaptive.Cobweb(), 2**23, 250, "beliefs"),
+        "Herding, 2^23 x 200": mean(jl.herding.SmithSorensen(), 2**23, 200, "log_odds"),
+        "EWA play, 5 x 5, 2^22 x 100": mean(play, 2**22, 100, "choice"),
+        "Network of 100,000 agents, 256 x 50": mean(society, 256, 50, "mean_belief"),
+        "Team problem, sweep of 10,000 points": sweep,
+    }
+
+
+def on_cpu(run: Callable[[], Any]) -> Any:
+    with jax.default_device("cpu"):
+        return run()
+
+
+def against_the_cpu() -> None:
+    for title, run in other_work().items():
+        np.testing.assert_allclose(run(), on_cpu(run), rtol=1e-6, atol=1e-9)
+        card, cores = best_times(run, partial(on_cpu, run))
+        report(f"{title} (CPU)", card, cores, cores / card, "", True)
+
+
 def main() -> None:
     if jax.default_backend() != "gpu":
         sys.exit("JAX sees no GPU. The CPU's benchmark is run.py.")
@@ -87,6 +125,7 @@ def main() -> None:
     report("Against CUDA by hand", double, kernel, kernel / double, "aim 1x", kernel >= double)
     report("Against a vmapped scan", double, scan, scan / double, "aim 10x", scan >= 10 * double)
     report("float32, against float64", single, double, double / single, "", True)
+    against_the_cpu()
 
 
 if __name__ == "__main__":
