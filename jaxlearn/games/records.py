@@ -188,7 +188,7 @@ class Row(Mapping):
         return self[name]
 
     def get(self, name: Any, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+        return self[name] if name in self else default
 
     def __contains__(self, name: object) -> bool:
         return fold(name) in map(fold, self._table.columns)
