@@ -49,6 +49,7 @@ def test_simulate(run):
     assert jl.load("paths.nc").belief.shape == (3, 4)
 
 
+@pytest.mark.slow
 def test_a_job_array_with_checkpoints_merges_into_the_whole_run(run, tmp_path):
     for first in (0, 600):
         options = f"--first-path {first} --checkpoint state{first} --out {first}.nc"

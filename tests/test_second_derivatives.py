@@ -43,6 +43,7 @@ def spread(x):
     return jl.monte_carlo(jl.herding.RuleOfThumb(advantage=x / 3), 64, 3).variance["share"][-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [

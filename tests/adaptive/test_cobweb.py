@@ -82,6 +82,7 @@ def test_the_exact_start_is_batch_least_squares_at_every_date(seed):
     close(run["R"][0, -1], X.T @ X / 104, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_constant_gain_is_discounted_least_squares_with_many_regressors():
     model = Cobweb(
         delta=np.linspace(-1, 1, 12),
@@ -110,6 +111,7 @@ def test_covariances_by_formula():
             slow.asymptotic_covariance()
 
 
+@pytest.mark.slow
 def test_simulated_beliefs_have_the_predicted_spread():
     model = VAR.replace(
         alpha=-0.2, beliefs=VAR.replace(alpha=-0.2).ree(), R=MZ, gain=DecreasingGain(20)
@@ -166,6 +168,7 @@ def test_derivatives_and_batches():
     assert np.isnan(variances[1:]).all()
 
 
+@pytest.mark.slow
 def test_rejection_rates_during_learning():
     rates = {
         (0, 0): 0.05,

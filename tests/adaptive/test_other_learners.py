@@ -51,6 +51,7 @@ def test_only_a_constant_gain_keeps_switching():
     assert switches(ConstantGain(0.2)) > 0.9
 
 
+@pytest.mark.slow
 def test_a_users_t_map_has_its_fixed_points_eigenvalues_and_derivatives():
     def found(M):
         def t_map(x):
@@ -68,6 +69,7 @@ def test_a_users_t_map_has_its_fixed_points_eigenvalues_and_derivatives():
         adaptive.e_stability(lambda x: x**2 + 1, 0.0)
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_runs_and_has_a_mean_ode():
     class Mean(adaptive.RecursiveAlgorithm):
         def t_map(self, beliefs):

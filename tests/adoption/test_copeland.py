@@ -108,6 +108,7 @@ def test_two_hundred_periods():
     assert "cutoff" not in both.market.to_xarray()
 
 
+@pytest.mark.slow
 def test_the_pareto_planner_says_when_it_does_not_settle():
     with pytest.raises(jl.ConvergenceError, match="does not settle"):
         Copeland(0.46, 0.56, 0.11, 0.9, 6).pareto_planner()
@@ -220,6 +221,7 @@ def test_properties_over_wide_ranges():
     close(rescaled.adoption_high, market.adoption_high, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_limits():
     for model in (Copeland(0.55, discount=0), Copeland(0.5, horizon=1)):
         for regime in REGIMES:
@@ -290,6 +292,7 @@ def test_bad_input():
         jl.simulate(Copeland(), periods=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regime", ["market", "planner"])
 def test_derivatives_at_a_tie_are_those_from_below(regime):
     def welfare(model):

@@ -49,6 +49,7 @@ def test_a_maximum_at_either_end_is_flagged():
     assert (capped.model.lam, capped.active_bounds) == (20, ("lam",))
 
 
+@pytest.mark.slow
 def test_pooling_games_of_different_shapes():
     """Counts in the proportions of an equilibrium, on whichever stretch, give back its lam."""
     uneven = QRE(1.2).branch(UNEVEN).profile

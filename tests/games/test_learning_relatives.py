@@ -148,6 +148,7 @@ def test_sophisticated_group_responds_to_each_opponent():
     close(SophisticatedEWA(lam=2, alpha=1, alpha_p=0).subject_log_likelihood(data)[0], wanted)
 
 
+@pytest.mark.slow
 def test_teaching():
     close(StrategicTeaching(RULE, horizon=1).values(STAG), [8, 7.592125961])
     close(StrategicTeaching(RULE, horizon=4).values(STAG), [32, 32.07391756])

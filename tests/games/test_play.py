@@ -35,6 +35,7 @@ def exact_frequency(rule, periods=3):
     return found
 
 
+@pytest.mark.slow
 def test_a_simulated_frequency_and_its_gradient_are_unbiased():
     def frequency(rule, seed):
         record = {"b": lambda outputs: outputs["choice"][0, 1]}
@@ -83,6 +84,7 @@ def test_rematching_is_uniform():
     close((groups[:, 1:] == groups[:, :1]).mean(0), 1 / 3, atol=0.025)
 
 
+@pytest.mark.slow
 def test_sophisticated_players_keep_their_type():
     rule = SophisticatedEWA(**BASE, alpha=0.3, alpha_p=0.6)
     runs = jl.simulate(

@@ -127,6 +127,7 @@ def test_properties_over_wide_ranges():
     assert (np.diff(abs(market.weight - (tau_e / (tau_u + tau_e))[:, None])) < 1e-12).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regime", ["market", "planner"])
 def test_simulated_paths_have_the_exact_moments(regime):
     solution = getattr(BOTH, regime)([0, 0.1, 3, 3, 20])

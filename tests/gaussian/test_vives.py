@@ -213,6 +213,7 @@ def test_a_planner_that_starts_from_its_neighbours_finds_what_it_would_alone():
         close(swept[at], Vives(tau_u=tau_u[at], zeta=0.2).planner().control, rtol=1e-9, atol=1e-30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "grid",
     [

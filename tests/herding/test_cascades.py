@@ -99,6 +99,7 @@ def test_a_result_on_a_tie_says_so():
     assert "tie:" not in repr(near)
 
 
+@pytest.mark.slow
 def test_three_states():
     path = arrays(THREE.market(6))
     match([path.right[5], path.wrong[5], path.accuracy[5]], [0.5578895, 0.2564575, 0.679195975])
@@ -192,6 +193,7 @@ def test_bad_input(arguments, cause):
         Cascade(**arguments)
 
 
+@pytest.mark.slow
 def test_action_grids():
     continuum = arrays(ActionGrid(n_actions=np.inf).market()).loss
     a, b = (scipy.stats.binom.pmf(np.arange(51), 50, q) / 2 for q in (0.7, 0.3))

@@ -149,6 +149,7 @@ def test_simulation_against_the_exact_law():
     assert np.isfinite(extreme.mean["log_odds"]).all()
 
 
+@pytest.mark.slow
 def test_a_monte_carlo_gradient_allows_for_agents_who_switch():
     def simulated(signal):
         return jl.monte_carlo(SmithSorensen(signal), 200_000, 12, record="log_odds").mean[

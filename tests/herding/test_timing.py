@@ -71,6 +71,7 @@ def test_timing_of_forecasts():
         model.time(1.2)
 
 
+@pytest.mark.slow
 def test_investment_options():
     market = arrays(ChamleyGale().market())
     match(

@@ -174,6 +174,7 @@ def test_the_fast_simulation_follows_the_rule(equal, paths):
         assert not seen
 
 
+@pytest.mark.slow
 def test_padding_and_many_signals():
     weights, likelihoods, priors, _ = society(3, agents=2, outcomes=10)
     likelihoods[0, :, [0, 4, 9]] = 0
@@ -190,6 +191,7 @@ def test_padding_and_many_signals():
         model.log_beliefs([[1, 0], [4, 0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["linear", "loglinear"])
 def test_derivatives_with_zero_weights_and_zero_priors(rule):
     weights, likelihoods, priors, signals = society(4)
@@ -217,6 +219,7 @@ def test_derivatives_with_zero_weights_and_zero_priors(rule):
     )
 
 
+@pytest.mark.slow
 def test_sparse_derivatives():
     weights, likelihoods, priors, signals = with_hubs()
     model = NetworkLearning(networks.Network(weights), likelihoods, priors, 0, RULES["loglinear"])
@@ -229,6 +232,7 @@ def test_sparse_derivatives():
     close(slope @ move[weights > 0], (up - down) / 2e-5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_derivative_of_a_mean_allows_for_the_signals_law():
     def exact(p):
         likelihoods = np.array(TWO.likelihoods)
