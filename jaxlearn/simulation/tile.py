@@ -48,7 +48,8 @@ def run_tile(
     examples = jax.eval_shape(lambda: inputs(block_noise(0), 0, 0))
     advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
     in_launches = not on_cpu() and pairs == 1 and not job.is_large()
-    span = periods_in_a_launch(job) if in_launches else 2 * pairs
+    # The derivative of a long block would take a minute to compile.
+    span = periods_in_a_launch(job) if in_launches and not weigh else 2 * pairs
     blocks, spare = math.ceil(job.periods / span), job.periods % span > 0 and not job.is_large()
 
     def move(carry: Carry, noise: Mapping, within: Any, t: jax.Array) -> tuple[Carry, tuple]:
