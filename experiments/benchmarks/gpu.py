@@ -3,7 +3,7 @@
     python experiments/benchmarks/gpu.py
 
 Needs an NVIDIA card, the `cuda` extra and CuPy. The aims are 1x the kernel and 10x the scan.
-Then each family runs on the card and on the same machine's cores.
+Then five families and a sweep run on the card and on the same machine's cores.
 """
 
 import os
