@@ -59,7 +59,8 @@ def host_jit(function: Callable, *static_argnums: int) -> Any:
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        return with_kernels(call, *arguments)
+        with _as_when_replayed():
+            return with_kernels(call, *arguments)
 
     return jax.jit(run, static_argnums=static_argnums, compiler_options=_CPU_OPTIONS)
 
@@ -69,7 +70,8 @@ def jitted(function: Callable, *static_argnums: int) -> Callable:
 
     def run(*arguments: Any) -> Any:
         if not is_plain_call(arguments):
-            return _traced_jit(function, *static_argnums)(*arguments)
+            with _as_when_replayed():
+                return _traced_jit(function, *static_argnums)(*arguments)
         with on_host():
             return host_jit(function, *static_argnums)(*arguments)
 
@@ -79,6 +81,11 @@ def jitted(function: Callable, *static_argnums: int) -> Callable:
 @functools.cache
 def _traced_jit(function: Callable, *static_argnums: int) -> Any:
     return jax.jit(function, static_argnums=static_argnums)
+
+
+def _as_when_replayed() -> contextlib.AbstractContextManager:
+    """JAX spells "no mesh" in another way when it replays a program, and so would trace again."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.get_abstract_mesh())
 
 
 def one_kernel(loop: Callable) -> Callable:

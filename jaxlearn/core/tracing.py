@@ -28,6 +28,16 @@ def is_plain_call(*arguments: Any) -> bool:
     return not holds_tracer(arguments, jnp.asarray(np.zeros(())))
 
 
+def known(tree: T) -> T:
+    """`tree` with each tracer whose value is known, as under a plain `grad`, replaced by that."""
+
+    def value(x: Any) -> Any:
+        found = x.to_concrete_value() if is_tracer(x) else x
+        return x if found is None else found
+
+    return jax.tree.map(value, tree)
+
+
 def largest_known(x: jax.Array) -> float:
     """The largest `x` over every enclosing `vmap`; NaN under `jit`, where it is not known."""
     largest = _largest_in_batch(x) if is_plain_call() else x

@@ -26,8 +26,7 @@ class Comparison(Result):
     @property
     def relative_loss(self) -> jax.Array:
         """What the planner gains, as a share of the size of the market's welfare."""
-        gain, size = self.planner.welfare - self.market.welfare, abs(self.market.welfare)
-        return gain / jnp.where((gain == 0) & (size == 0), 1, size)
+        return _relative_gain(self.market.welfare, self.planner.welfare)
 
     @property
     def converged(self) -> jax.Array:
@@ -87,3 +86,9 @@ def compare(model: Any, **options: Any) -> Comparison:
     if not (isinstance(model, Model) and hasattr(model, "market") and hasattr(model, "planner")):
         raise InputError(f"compare needs a model with a market and a planner, not {model!r}.")
     return Comparison(model.market(**options), model.planner(**options))
+
+
+@jax.jit
+def _relative_gain(before: jax.Array, after: jax.Array) -> jax.Array:
+    gain, size = after - before, abs(before)
+    return gain / jnp.where((gain == 0) & (size == 0), 1, size)

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,10 +14,11 @@ from jax import lax
 from ..core.errors import ConvergenceError, InputError, LimitError, whole_number
 from ..core.kernels import jitted
 from ..core.model import in_domain
-from ..core.tracing import Packed, is_tracer, nan_unless
+from ..core.tracing import Packed, holds_tracer, is_plain_call, is_tracer, known, nan_unless
 from . import bellman, implicit
 from .dynamics import Dynamics, PrivateChoice, Rule
-from .paths import Path, Sizes, Status, find_path, tail
+from .implicit import PricedPath
+from .paths import Sizes, Status, find_path, tail
 from .solution import GENERIC_OUTPUTS, Solution
 
 DEFAULT_PERIODS = 100
@@ -80,9 +82,15 @@ def solve(
     With `starts`, solve from each of those scalar states. A plain call that fails raises.
     """
     most_rows = min(sizes.rows * _GROWTH_ALLOWANCE, MAX_PERIODS) if may_grow else sizes.rows
+    given = fixed = Packed(model), rule, starts
+    # Under a plain `grad` the values are known, so the search needs no compiling of its own.
+    if holds_tracer(given) and is_plain_call(values := known(given)):
+        fixed = values
     while True:
-        outcome, searched = jitted(_run, 3)(Packed(model), rule, starts, sizes)
+        outcome, found, searched = jitted(_run, 3)(*fixed, sizes)
         if is_tracer(outcome.status) or not np.any(outcome.status):
+            if fixed is not given:
+                outcome = jitted(_outcome, 4)(*given, found, sizes)
             return outcome, model.convex or searched.value
         worst = np.argmax(outcome.status)
         code, residual = Status(np.ravel(outcome.status)[worst]), np.ravel(outcome.residual)[worst]
@@ -103,40 +111,65 @@ class _Fact(eqx.Module):
     value: bool = eqx.field(static=True)
 
 
-def _run(packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes) -> tuple[Outcome, _Fact]:
+def _run(
+    packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes
+) -> tuple[Outcome, PricedPath, _Fact]:
+    found, is_global = _search(*lax.stop_gradient((packed, rule, starts)), sizes)
+    return _outcome(packed, rule, starts, found, sizes), found, _Fact(is_global)
+
+
+def _search(
+    packed: Packed, rule: Rule | None, starts: Any, sizes: Sizes
+) -> tuple[PricedPath, bool]:
     dynamics, horizon = Dynamics(packed), sizes.rows if sizes.finite else None
     valid, guess = in_domain(dynamics.model), rule or PrivateChoice()
     searches = rule is None and not dynamics.model.convex and bellman.applies(dynamics, horizon)
     if searches:
-        origins = dynamics.start if starts is None else starts
-        guess = bellman.solve(*lax.stop_gradient((dynamics, origins)), horizon)
+        guess = bellman.solve(dynamics, dynamics.start if starts is None else starts, horizon)
 
-    def from_state(start: jax.Array) -> Outcome:
-        problem = eqx.tree_at(lambda dynamics: dynamics.start, dynamics, start)
-        path = find_path(*lax.stop_gradient((problem, guess)), valid, rule is None, sizes)
+    def from_state(problem: Dynamics) -> PricedPath:
+        path = find_path(problem, guess, valid, rule is None, sizes)
         if isinstance(guess, bellman.Greedy):
-            short = (path.status == 0) & (path.welfare < guess.least_welfare(start))
+            short = (path.status == 0) & (path.welfare < guess.least_welfare(problem.start))
             path = path._replace(status=jnp.where(short, Status.NOT_GLOBAL, path.status))
+        return implicit.priced(problem, rule, path, sizes.finite)
+
+    return _from_each(from_state, dynamics, starts), searches and bellman.is_thorough(dynamics)
+
+
+def _outcome(
+    packed: Packed, rule: Rule | None, starts: Any, found: PricedPath, sizes: Sizes
+) -> Outcome:
+    def from_state(problem: Dynamics, found: PricedPath) -> Outcome:
         # Recomputing this part is cheaper than handing its many small arrays to a backward pass.
-        outputs, welfare = jax.checkpoint(_report, static_argnums=3)(problem, rule, path, sizes)
+        outputs, welfare = jax.checkpoint(_report, static_argnums=3)(problem, rule, found, sizes)
+        path = found.path
         return Outcome(
             outputs, welfare, jnp.where(path.length > 0, path.residual, jnp.nan), path.status
         )
 
-    outcome = (
-        from_state(dynamics.start) if starts is None else jax.vmap(from_state)(starts[:, None])
-    )
-    return outcome, _Fact(searches and bellman.is_thorough(dynamics))
+    return _from_each(from_state, Dynamics(packed), starts, found)
+
+
+def _from_each(function: Callable, dynamics: Dynamics, starts: Any, *rows: Any) -> Any:
+    """`function(dynamics, *rows)`, mapped over any scalar `starts` that replace the model's own."""
+
+    def from_state(start: jax.Array, *rows: Any) -> Any:
+        return function(eqx.tree_at(lambda dynamics: dynamics.start, dynamics, start), *rows)
+
+    if starts is None:
+        return function(dynamics, *rows)
+    return jax.vmap(from_state)(starts[:, None], *rows)
 
 
 def _report(
-    dynamics: Dynamics, rule: Rule | None, path: Path, sizes: Sizes
+    dynamics: Dynamics, rule: Rule | None, found: PricedPath, sizes: Sizes
 ) -> tuple[OrderedDict, jax.Array]:
     """The differentiable outputs and welfare along a path."""
-    ok = path.status == Status.CONVERGED
+    ok = found.path.status == Status.CONVERGED
     # Marking the inputs too makes a failure NaN in reverse mode, where masks would hide it.
     dynamics, rule = nan_unless(ok, (dynamics, rule))
-    system, unknowns, welfare = implicit.differentiable(dynamics, rule, path, sizes.finite)
+    system, unknowns, welfare = implicit.differentiable(dynamics, rule, found)
 
     def at_date(state: jax.Array, control: jax.Array, price: jax.Array) -> OrderedDict:
         model, shaped = dynamics.model, dynamics.shaped(state, control)

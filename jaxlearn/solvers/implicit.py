@@ -43,6 +43,15 @@ class Unknowns(NamedTuple):
     costates: jax.Array
 
 
+class PricedPath(NamedTuple):
+    """All that derivatives need from a search."""
+
+    path: Path
+    sides: jax.Array
+    """As in `System`."""
+    costates: jax.Array
+
+
 class System(eqx.Module):
     """The conditions that hold along a path that follows `rule`, or is optimal if that is None."""
 
@@ -103,28 +112,28 @@ class System(eqx.Module):
         return start + _polynomial(self.masked(flows)[:, 0], self.dynamics.discount)
 
 
-def differentiable(
-    dynamics: Dynamics, rule: Rule | None, path: Path, finite: bool
-) -> tuple[System, Unknowns, Any]:
-    """The path's system, unknowns and welfare, as functions of `dynamics` and `rule`."""
-    fixed_dynamics, fixed_rule = lax.stop_gradient((dynamics, rule))
-    free = path.controls[:, : None if rule is None else 0]
-    sides = jnp.zeros(free.shape, jnp.int8)
-    if rule is None:
-        lower, upper = jax.vmap(fixed_dynamics.bounds)(path.states)
-        slack = _ON_BOUND * abs(free)
-        sides = jnp.where(free <= lower + slack, -1, free >= upper - slack).astype(jnp.int8)
-        costates = lanes.lanewise(newton.marginal_values)(
-            fixed_dynamics, path.states, free, path.length
-        )
-    else:
-        costates, cut_short = lanes.lanewise(_costates_under)(
-            fixed_dynamics, fixed_rule, path.states, path.length
-        )
+def priced(dynamics: Dynamics, rule: Rule | None, path: Path, finite: bool) -> PricedPath:
+    """Add the shadow prices, and the bounds that bind. This cannot be differentiated."""
+    if rule is not None:
+        under_rule = lanes.lanewise(_costates_under)
+        costates, cut_short = under_rule(dynamics, rule, path.states, path.length)
         # On an unstable path welfare can be finite while its slope is not.
         costates = costates if finite else nan_unless(~cut_short, costates)
+        return PricedPath(path, jnp.zeros((len(costates), 0), jnp.int8), costates)
+    free, (lower, upper) = path.controls, jax.vmap(dynamics.bounds)(path.states)
+    slack = _ON_BOUND * abs(free)
+    sides = jnp.where(free <= lower + slack, -1, free >= upper - slack).astype(jnp.int8)
+    costates = lanes.lanewise(newton.marginal_values)(dynamics, path.states, free, path.length)
+    return PricedPath(path, sides, costates)
+
+
+def differentiable(
+    dynamics: Dynamics, rule: Rule | None, found: PricedPath
+) -> tuple[System, Unknowns, Any]:
+    """The path's system, unknowns and welfare, as functions of `dynamics` and `rule`."""
+    path, sides, costates = found
     system = System(dynamics, rule, sides, path.length)
-    unknowns = Unknowns(path.states, free, costates)
+    unknowns = Unknowns(path.states, path.controls[:, : sides.shape[1]], costates)
     welfare = with_rule(_welfare_change, path.welfare, (system, unknowns))
     return system, with_rule(_path_change, unknowns, system), welfare
 
@@ -205,18 +214,10 @@ def _costates_under(
     dynamics: Dynamics, rule: Rule, states: jax.Array, length: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The slope of a rule's value along its path, and whether the last two dates still matter."""
-
-    def step(constants: tuple, later: tuple, row: tuple, t: jax.Array) -> tuple[tuple, tuple]:
-        (dynamics, rule, last), (costate, from_end, largest) = constants, later
-        _, pull_back = jax.vjp(_stage(dynamics, rule, jnp.zeros(0), t), row[0])
-        (costate,) = pull_back((jnp.ones(()), dynamics.discount * costate))
-        (from_end,) = pull_back(((t >= last - 1).astype(float), dynamics.discount * from_end))
-        return (costate, from_end, abs(costate).max() + dynamics.discount * largest), (costate,)
-
     dates, n, count = states.shape
     read, write, zero = Rows.of(states), Rows.blank(dates, count, (n,)), jnp.zeros((n, count))
     (_, from_end, largest), written = lanes.scan(
-        step,
+        _costate_step,
         (dynamics, rule, length - 1),
         (zero, zero, zero[0]),
         length,
@@ -225,6 +226,14 @@ def _costates_under(
         reverse=True,
     )
     return written.arrays()[0], abs(from_end).max(0) > _CUT_OFF * largest
+
+
+def _costate_step(constants: tuple, later: tuple, row: tuple, t: jax.Array) -> tuple[tuple, tuple]:
+    (dynamics, rule, last), (costate, from_end, largest) = constants, later
+    _, pull_back = jax.vjp(_stage(dynamics, rule, jnp.zeros(0), t), row[0])
+    (costate,) = pull_back((jnp.ones(()), dynamics.discount * costate))
+    (from_end,) = pull_back(((t >= last - 1).astype(float), dynamics.discount * from_end))
+    return (costate, from_end, abs(costate).max() + dynamics.discount * largest), (costate,)
 
 
 def _solve_linear(
@@ -245,37 +254,40 @@ def _solve_linear(
 
 def _two_passes(constants: tuple, rows: tuple, first: jax.Array, length: jax.Array) -> Unknowns:
     (dates, n, count), m = rows[1].shape, rows[2].shape[1]
-
-    def backward(constants: tuple, ahead: Quadratic, row: tuple, t: jax.Array) -> tuple:
-        (dynamics, rule, (back, forth)), (point, price, side, pull, arrival) = constants, row
-        stage = _stage(dynamics, rule, side, t)
-        push = jax.jacfwd(lambda point: stage(point)[1])(point)
-        held = jnp.concatenate([jnp.zeros(n), abs(side)])
-        objective = Quadratic(
-            back * (ahead.slope - ahead.curvature @ arrival) @ push - pull,
-            jax.hessian(hamiltonian)(point, stage, price)
-            + back * forth * push.T @ ahead.curvature @ push
-            - held * jnp.eye(n + m),
-        )
-        pulls = jnp.column_stack([objective.slope[n:], objective.curvature[n:, :n]])
-        steps, _ = solve_definite(-objective.curvature[n:, n:], pulls)
-        move = Affine(steps[:, 0], steps[:, 1:])
-        here = substitute(objective, move)
-        return here, (*move, *here, forth * push, arrival)
-
-    def forward(_: tuple, state: State, row: tuple, t: jax.Array) -> tuple[State, tuple]:
-        shift, feedback, slope, curvature, push, arrival = row
-        free = shift + feedback @ state
-        moved = push @ jnp.concatenate([state, free]) - arrival
-        return moved, (state, free, slope + curvature @ state)
-
     end = Quadratic(jnp.zeros((n, count)), jnp.zeros((n, n, count)))
     plan = Rows.blank(dates, count, (m,), (m, n), (n,), (n, n), (n, n + m), (n,))
     read = Rows.of(*rows)
-    _, plan = lanes.scan(backward, constants, end, length, read=read, write=plan, reverse=True)
+    _, plan = lanes.scan(
+        _backward_step, constants, end, length, read=read, write=plan, reverse=True
+    )
     write = Rows.blank(dates, count, (n,), (m,), (n,))
-    _, change = lanes.scan(forward, (), first, length, read=plan, write=write)
+    _, change = lanes.scan(_forward_step, (), first, length, read=plan, write=write)
     return Unknowns(*change.arrays())
+
+
+def _backward_step(constants: tuple, ahead: Quadratic, row: tuple, t: jax.Array) -> tuple:
+    (dynamics, rule, (back, forth)), (point, price, side, pull, arrival) = constants, row
+    stage, n = _stage(dynamics, rule, side, t), len(price)
+    push = jax.jacfwd(lambda point: stage(point)[1])(point)
+    held = jnp.concatenate([jnp.zeros(n), abs(side)])
+    objective = Quadratic(
+        back * (ahead.slope - ahead.curvature @ arrival) @ push - pull,
+        jax.hessian(hamiltonian)(point, stage, price)
+        + back * forth * push.T @ ahead.curvature @ push
+        - held * jnp.eye(len(point)),
+    )
+    pulls = jnp.column_stack([objective.slope[n:], objective.curvature[n:, :n]])
+    steps, _ = solve_definite(-objective.curvature[n:, n:], pulls)
+    move = Affine(steps[:, 0], steps[:, 1:])
+    here = substitute(objective, move)
+    return here, (*move, *here, forth * push, arrival)
+
+
+def _forward_step(_: tuple, state: State, row: tuple, t: jax.Array) -> tuple[State, tuple]:
+    shift, feedback, slope, curvature, push, arrival = row
+    free = shift + feedback @ state
+    moved = push @ jnp.concatenate([state, free]) - arrival
+    return moved, (state, free, slope + curvature @ state)
 
 
 def _polynomial(coefficients: jax.Array, x: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ So the solvers are written on arrays whose last axis runs over problems, and `la
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, Self
 
 import equinox as eqx
@@ -139,22 +139,15 @@ def scan(
     read: Rows | None = None,
     write: Rows | None = None,
     reverse: bool = False,
+    settings: tuple = (),
 ) -> tuple[Any, Any]:
-    """Run `carry, row = step(constants, carry, read[t], t)` over the first `length` dates.
+    """Run `carry, row = step(constants, carry, read[t], t, *settings)` for t below `length`.
 
     `step` is written for one problem. Each row goes to `write[t]`, in place. A lane's rows past
     its own length are meaningless. The carry is made of 64-bit numbers.
     """
-    shapes = read.shapes if read else ()
-
-    def flat_step(
-        constants: Any, carry: Any, entries: list, length: jax.Array, t: jax.Array
-    ) -> Any:
-        moved, row = step(constants, carry, _unflatten(shapes, jnp.array(entries)), t)
-        carry = jax.tree.map(partial(_blend, stored(-(t < length).astype(int))), moved, carry)
-        return carry, [entry for x in row for entry in x.ravel()]
-
-    advance = jax.vmap(share(unroll(flat_step, reciprocals=True)), (-1, -1, -1, -1, None), -1)
+    one_date = _scalar_step(step, settings, read.shapes if read else ())
+    advance = jax.vmap(one_date, (-1, -1, -1, -1, None), -1)
 
     def loop(
         longest: jax.Array, constants: Any, length: jax.Array, read: Any, start: tuple
@@ -177,6 +170,20 @@ def scan(
     start = each_lane(split)(carry), write
     carry, written = one_kernel(loop)(length.max(), constants, length, read, start)
     return each_lane(join)(carry), written
+
+
+@cache
+def _scalar_step(step: Callable, settings: tuple, shapes: tuple) -> Callable:
+    """It is traced once for each model, whatever the number of lanes and of dates."""
+
+    def flat_step(
+        constants: Any, carry: Any, entries: list, length: jax.Array, t: jax.Array
+    ) -> Any:
+        moved, row = step(constants, carry, _unflatten(shapes, jnp.array(entries)), t, *settings)
+        carry = jax.tree.map(partial(_blend, stored(-(t < length).astype(int))), moved, carry)
+        return carry, [entry for x in row for entry in x.ravel()]
+
+    return jax.jit(share(unroll(flat_step, reciprocals=True)), inline=True)
 
 
 def _blend(mask: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:

@@ -6,7 +6,6 @@ to each control; a forward pass applies the corrections. Everything is in curren
 the `_step` functions, which see one problem.
 """
 
-import functools
 from typing import NamedTuple, Self
 
 import jax
@@ -63,18 +62,18 @@ def improve(
     gives one that does.
     """
     n, count = dynamics.start.shape
-    backward_step = functools.partial(_backward_step, periods=periods)
 
     def iterate(loop: tuple) -> tuple:
         (path, plan, _, iteration), hopeful, active = loop
         review, plan = lanes.scan(
-            backward_step,
+            _backward_step,
             (dynamics, hopeful),
             _at_end(n, count),
             length,
             read=path,
             write=plan,
             reverse=True,
+            settings=(periods,),
         )
         repair = sketched & (iteration == 0)
         inexact = ~(review.residual <= TOLERANCE)
@@ -98,17 +97,19 @@ def marginal_values(
     It allows for the controls' feedback. With the controls held fixed, the recursion would be the
     same in theory, but would amplify errors whenever the state is unstable on its own.
     """
-
-    def step(dynamics: Dynamics, later: Review, row: tuple, t: jax.Array) -> tuple[Review, tuple]:
-        review, _ = _backward_step((dynamics, False), later, row, t, periods=0)
-        return later._replace(ahead=review.ahead), (review.ahead.slope,)
-
     dates, n, count = states.shape
     read, write = Rows.of(states, controls), Rows.blank(dates, count, (n,))
     _, written = lanes.scan(
-        step, dynamics, _at_end(n, count), length, read=read, write=write, reverse=True
+        _value_step, dynamics, _at_end(n, count), length, read=read, write=write, reverse=True
     )
     return written.arrays()[0]
+
+
+def _value_step(
+    dynamics: Dynamics, later: Review, row: tuple, t: jax.Array
+) -> tuple[Review, tuple]:
+    review, _ = _backward_step((dynamics, False), later, row, t, periods=0)
+    return later._replace(ahead=review.ahead), (review.ahead.slope,)
 
 
 def _at_end(n: int, count: int) -> Review:

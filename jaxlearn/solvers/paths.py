@@ -109,20 +109,15 @@ def _in_turn(groups: tuple, optimise: bool, sizes: Sizes) -> Path:
 def _search(
     dynamics: Dynamics, rule: Rule, length: jax.Array, room: Climb, optimise: bool, sizes: Sizes
 ) -> tuple[Path, Climb]:
-    def follow_step(constants: tuple, state: State, _: tuple, t: jax.Array) -> tuple[State, tuple]:
-        dynamics, rule, origin = constants
-        control = rule(dynamics, state, t)
-        if not optimise:
-            return dynamics.transition(state, control), (state, control)
-        control = jnp.where(origin == _Origin.RULE, control, dynamics.private_choice(state))
-        control = jnp.clip(control, *dynamics.bounds(state))
-        moved = jnp.where(origin == _Origin.STANDSTILL, state, dynamics.transition(state, control))
-        return moved, (state, control)
-
     def attempt(loop: tuple) -> tuple:
         room, length, *_, origin, _ = loop
         _, rows = lanes.scan(
-            follow_step, (dynamics, rule, origin), dynamics.start, length, write=room.path
+            _follow_step,
+            (dynamics, rule, origin),
+            dynamics.start,
+            length,
+            write=room.path,
+            settings=(optimise,),
         )
         room, sketched = room._replace(path=rows), origin == _Origin.STANDSTILL
         if optimise:
@@ -154,29 +149,42 @@ def _search(
     return Path(*room.path.arrays(), *verdict), room
 
 
+def _follow_step(
+    constants: tuple, state: State, _: tuple, t: jax.Array, optimise: bool
+) -> tuple[State, tuple]:
+    dynamics, rule, origin = constants
+    control = rule(dynamics, state, t)
+    if not optimise:
+        return dynamics.transition(state, control), (state, control)
+    control = jnp.where(origin == _Origin.RULE, control, dynamics.private_choice(state))
+    control = jnp.clip(control, *dynamics.bounds(state))
+    moved = jnp.where(origin == _Origin.STANDSTILL, state, dynamics.transition(state, control))
+    return moved, (state, control)
+
+
 def _appraise(dynamics: Dynamics, rows: Rows, length: jax.Array, sizes: Sizes) -> tuple:
     """Welfare, the share of the last returned date's value cut off, and controls out of bounds."""
-
-    def step(dynamics: Dynamics, carry: tuple, row: tuple[State, Control], t: jax.Array) -> tuple:
-        weight, welfare, late_weight, late_size, last, strays = carry
-        (lower, upper), control, payoff = dynamics.bounds(row[0]), row[1], dynamics.payoff(*row)
-        slack = _BOUND_SLACK * abs(control)
-        strays += ((control < lower - slack) | (control > upper + slack)).sum()
-        late_weight = jnp.where(t < sizes.periods, 1, dynamics.discount * late_weight)
-        late_size = jnp.where(t < sizes.periods, 0, late_size) + late_weight * abs(payoff)
-        # The last payoff may happen to be zero, so those just before it count too.
-        last = jnp.maximum(
-            late_weight * abs(payoff), dynamics.discount**2 * last * (t >= sizes.periods)
-        )
-        welfare += weight * payoff
-        return (dynamics.discount * weight, welfare, late_weight, late_size, last, strays), ()
-
     zero = jnp.zeros(length.shape)
     carry = zero + 1, zero, zero, zero, zero, jnp.zeros_like(length)
     (_, welfare, _, late_size, last, strays), _ = lanes.scan(
-        step, dynamics, carry, length, read=rows
+        _appraisal_step, dynamics, carry, length, read=rows, settings=(sizes.periods,)
     )
     if sizes.finite:
         return welfare, zero, strays
     discount = dynamics.discount
     return welfare, jnp.where(last > 0, last * discount / (1 - discount) / late_size, 0), strays
+
+
+def _appraisal_step(
+    dynamics: Dynamics, carry: tuple, row: tuple[State, Control], t: jax.Array, periods: int
+) -> tuple:
+    weight, welfare, late_weight, late_size, last, strays = carry
+    (lower, upper), control, payoff = dynamics.bounds(row[0]), row[1], dynamics.payoff(*row)
+    slack = _BOUND_SLACK * abs(control)
+    strays += ((control < lower - slack) | (control > upper + slack)).sum()
+    late_weight = jnp.where(t < periods, 1, dynamics.discount * late_weight)
+    late_size = jnp.where(t < periods, 0, late_size) + late_weight * abs(payoff)
+    # The last payoff may happen to be zero, so those just before it count too.
+    last = jnp.maximum(late_weight * abs(payoff), dynamics.discount**2 * last * (t >= periods))
+    welfare += weight * payoff
+    return (dynamics.discount * weight, welfare, late_weight, late_size, last, strays), ()

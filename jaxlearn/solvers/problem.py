@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from ..core.errors import InputError, require_memory
 from ..core.model import Model, check, with_fields
-from ..core.tracing import Staged, is_tracer, largest_known
+from ..core.tracing import Staged, is_tracer, known, largest_known
 from . import driver
 from .comparison import Comparison, compare
 from .dynamics import Feedback, PrivateChoice, Rule, Schedule
@@ -154,12 +154,14 @@ class ControlProblem(Model):
 
 
 def _known_discount(model: ControlProblem) -> float:
-    discount = lax.stop_gradient(model.discount) if is_tracer(model.discount) else model.discount
-    if not is_tracer(discount):
+    if not is_tracer(discount := known(model.discount)):
         return float(discount)
     # A problem that wraps another shares its discount, and so what is known about that.
     inner = (x for x in vars(model).values() if isinstance(x, ControlProblem))
-    allowed, largest = next(inner, model)._largest_discount, largest_known(discount)
+    allowed, largest = (
+        next(inner, model)._largest_discount,
+        largest_known(lax.stop_gradient(discount)),
+    )
     return largest if 0 <= largest < allowed else allowed
 
 

@@ -226,6 +226,34 @@ def test_new_parameter_values_compile_nothing():
     assert not seen
 
 
+@pytest.mark.slow
+def test_a_gradient_or_a_batch_does_not_trace_the_search_again():
+    traces = []
+
+    class Counted(Growth):
+        convex: ClassVar = True
+
+        def private_choice(self, k):
+            traces.append(None)
+            return super().private_choice(k)
+
+    def saved(capital):
+        return Counted(capital).planner(3).control[0]
+
+    def traced(function, *arguments):
+        traces.clear()
+        return function(*arguments), len(traces)
+
+    _, in_a_solve = traced(saved, 2.0)
+    slope, in_a_gradient = traced(jax.grad(saved), 2.0)
+    batch, in_a_batch = traced(jax.vmap(saved), np.array([1.0, 2.0]))
+    close(slope, 0.4 * 0.9 * 0.4 * 2**-0.6)
+    close(batch, 0.4 * 0.9 * np.array([1, 2**0.4]))
+    # Beside the search, only the check of a control's shape makes a private choice.
+    assert in_a_solve > in_a_gradient == 1
+    assert in_a_batch == 0
+
+
 class Consumption(jl.ControlProblem):
     """Brock-Mirman with consumption as the control, and cake eating at alpha = 1.
 
