@@ -39,9 +39,14 @@ def together(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         combine, doubled = operator.or_, [lax.broadcast(x, [2]) for x in rows]
     else:
         padding = [(0, 1, 0), *[(0, 0, 0)] * rows[0].ndim]
-        combine = operator.add
+        combine = _hidden_sum
         doubled = [lax.pad(x[None], zero, padding) for x, zero in zip(rows, zeros, strict=True)]
     return tuple(lax.reduce(doubled, zeros, lambda a, b: [*map(combine, a, b)], [0]))[::-1]
 
 
 together.defjvp(lambda primals, tangents: (together(*primals), tangents))
+
+
+def _hidden_sum(a: jax.Array, b: jax.Array) -> jax.Array:
+    """XLA would give a plain sum with one output in use to a library, which no kernel can call."""
+    return stored(a + b)

@@ -232,6 +232,23 @@ def test_a_wide_tile_of_many_normals_compiles_under_jit():
     np.testing.assert_allclose(variance(0), [2, 4, 6], rtol=0.15)
 
 
+def test_a_wide_tile_starts_from_a_vector_of_normals():
+    class Opinions(jl.Process):
+        def initial_draws(self):
+            return {"first": jl.Normal(jnp.zeros(9))}
+
+        def start(self, draws):
+            return draws["first"]
+
+        def draws(self, state):
+            return {}
+
+        def step(self, state, draws, t):
+            return state / 2, {"total": state.sum()}
+
+    close(jl.monte_carlo(Opinions(), 4096, 2).variance["total"], [9, 9 / 4], rtol=0.1)
+
+
 def test_a_state_of_a_hundred_thousand_agents():
     crowd = Crowd(jnp.roll(jnp.arange(100_000), 1))
     runs, stats = jl.simulate(crowd, 3, 5), jl.monte_carlo(crowd, 3, 5)
