@@ -155,12 +155,12 @@ def _for_the_cpu(step: JaxprEqn) -> Callable | None:
         return in_small_batches(step)
     inner = [step, *(x for program in programs for x in equations(program))]
     numeric = all(getattr(x.dtype, "kind", "") in tuple("biufc") for x in _types(step.invars))
-    if numeric and all(_is_small(x) and (_is_inline(x) or _as_sum(x)) for x in inner):
-        return whole_kernel(functools.partial(rewritten, _as_sum, functools.partial(apply, step)))
+    if numeric and all(_is_small(x) and (_is_inline(x) or as_sum(x)) for x in inner):
+        return whole_kernel(functools.partial(rewritten, as_sum, functools.partial(apply, step)))
     return None
 
 
-def _as_sum(step: JaxprEqn) -> Callable | None:
+def as_sum(step: JaxprEqn, most: int = _MAX_INLINE_REDUCTION) -> Callable | None:
     """A rule that writes a small matrix product as a sum, which needs no library."""
     if step.primitive.name != "dot_general":
         return None
@@ -172,7 +172,7 @@ def _as_sum(step: JaxprEqn) -> Callable | None:
         return [(a[..., :, None] * b[..., None, :]).sum(1, out.dtype).reshape(out.shape)]
 
     terms = out.size * math.prod(left.shape[i] for i in summed[0])
-    return product if 0 < terms <= _MAX_INLINE_REDUCTION and out.dtype.kind == "f" else None
+    return product if 0 < terms <= most and out.dtype.kind == "f" else None
 
 
 def _is_small(step: JaxprEqn) -> bool:

@@ -15,11 +15,16 @@ def stored(x: jax.Array) -> jax.Array:
     """`x / 1`, with a 1 that XLA cannot recognise but LLVM can, so that no division is run."""
     if x.dtype == bool:
         return stored(x.astype(int)) != 0
-    bits = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
-    return lax.div(x, ((bits | 1) & 1).astype(x.dtype))
+    return lax.div(x, _hidden_one(x)) if _is_real(x) else x
 
 
-stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))
+@stored.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple:
+    """The change is stored too, or a backward pass would do each chain again for every reader."""
+    value, (change,) = stored(*primals), tangents
+    if not jnp.issubdtype(value.dtype, jnp.floating):
+        return value, change
+    return value, lax.div(change, _hidden_one(lax.stop_gradient(value)))
 
 
 @jax.custom_jvp
@@ -45,6 +50,15 @@ def together(*arrays: jax.Array) -> tuple[jax.Array, ...]:
 
 
 together.defjvp(lambda primals, tangents: (together(*primals), tangents))
+
+
+def _is_real(x: jax.Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating) or jnp.issubdtype(x.dtype, jnp.integer)
+
+
+def _hidden_one(x: jax.Array) -> jax.Array:
+    bits = lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
+    return ((bits | 1) & 1).astype(x.dtype)
 
 
 def _hidden_sum(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -39,7 +39,7 @@ _NEVER_COPIED = frozenset(
     ]
 )
 _FASTER = {"exp": series.exp, "log": series.log}
-_COPIED = ELEMENTWISE - _NEVER_COPIED
+COPIED = ELEMENTWISE - _NEVER_COPIED
 
 
 def share(function: Callable) -> Callable:
@@ -112,7 +112,7 @@ def _plan(steps: list[JaxprEqn], outputs: list) -> tuple[list[JaxprEqn], set]:
             ends = (
                 frozenset().union(*loops[step.outvars[0]]) if name in ELEMENTWISE else frozenset()
             )
-            inlined = name in _COPIED or len(ends) == 1
+            inlined = name in COPIED or len(ends) == 1
             for atom in _variables(step):
                 loops[atom].add(ends if inlined else frozenset([object()]))
     live.reverse()
@@ -120,7 +120,7 @@ def _plan(steps: list[JaxprEqn], outputs: list) -> tuple[list[JaxprEqn], set]:
     kept = set()
     copied_work: dict[Any, set] = {}
     for step in live:
-        if step.primitive.name in _COPIED:
+        if step.primitive.name in COPIED:
             value: Any = step.outvars[0]
             work = {value}.union(*(copied_work.get(atom, ()) for atom in _variables(step)))
             repeats = len(frozenset().union(*loops[value])) - 1

@@ -22,6 +22,7 @@ from .tracing import is_tracer
 _PIECE = 15  # with more, LLVM clamps each index twice
 _VECTOR = 8
 _UNROLLED_OPERATIONS = 400
+_FEW_ROWS = 32  # a dense product is the faster for these
 _FEW_ENTRIES = 256  # below this, compiling the groups takes longer than they save
 
 
@@ -44,8 +45,11 @@ class SparseMatrix(eqx.Module):
     columns: jax.Array
     values: jax.Array
     groups: _Groups | None
+    dense: jax.Array | None
 
     def __matmul__(self, x: jax.Array) -> jax.Array:
+        if self.dense is not None:
+            return jnp.tensordot(self.dense, x, 1, precision="highest")
         if self.groups is None:
             return _by_entries(self.rows, self.columns, self.values, x)
         return _product(self.rows, self.columns, self.values, x, self.groups)
@@ -55,10 +59,10 @@ class Pattern:
     """The places of a square matrix's entries, sorted by row."""
 
     def __init__(self, rows: np.ndarray, columns: np.ndarray, size: int) -> None:
-        self._same_row = rows[1:] == rows[:-1]
+        self._size, self._same_row = size, rows[1:] == rows[:-1]
         self._entries: list[np.ndarray] = []
         groups = None
-        if len(rows) >= _FEW_ENTRIES:
+        if size > _FEW_ROWS and len(rows) >= _FEW_ENTRIES:
             lengths = np.bincount(rows, minlength=size)
             full, short = np.divmod(lengths, _PIECE)
             starts = np.cumsum(lengths) - lengths
@@ -81,18 +85,25 @@ class Pattern:
             self._rows, self._columns, self._groups = jax.device_put((rows, columns, groups))
 
     def matrix(self, values: Any) -> SparseMatrix:
-        groups = self._groups
+        groups, dense = self._groups, None
+        if self._size <= _FEW_ROWS:
+            dense = _dense(self._rows, self._columns, values, self._size)
         if groups is not None:
             fixed = values if is_tracer(values) else np.asarray(values)
             equal = not is_tracer(fixed) and not (self._same_row & (fixed[1:] != fixed[:-1])).any()
             pieces = [fixed[at[:, :1] if equal else at] for at in self._entries]
             groups = groups._replace(values=jax.device_put(pieces))
-        return SparseMatrix(self._rows, self._columns, jax.device_put(values), groups)
+        return SparseMatrix(self._rows, self._columns, jax.device_put(values), groups, dense)
 
 
 def take(x: jax.Array, rows: jax.Array) -> jax.Array:
     """`x[rows]`, for rows that are known to exist."""
     return x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _dense(rows: jax.Array, columns: jax.Array, values: jax.Array, size: int) -> jax.Array:
+    return jnp.zeros((size, size), values.dtype).at[rows, columns].add(values)
 
 
 def _by_entries(rows: jax.Array, columns: jax.Array, values: jax.Array, x: jax.Array) -> jax.Array:

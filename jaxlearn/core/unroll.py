@@ -18,11 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from .tracing import apply, equations
 
 MAX_ENTRIES = 64
-MAX_OPERATIONS = 6000  # beyond this, compiling takes longer than unrolling saves
+_MAX_OPERATIONS = 6000  # beyond this, compiling takes longer than unrolling saves
 
 ELEMENTWISE = frozenset(
     "abs add add_any and atan2 ceil clamp convert_element_type copy cos cosh div eq erf "
@@ -49,14 +50,12 @@ def join(tree: Any) -> Any:
     return _map_arrays(lambda x: _Value.of(x).whole, tree)
 
 
-def unroll(
-    function: Callable, *, reciprocals: bool = False, most: int = MAX_OPERATIONS
-) -> Callable:
+def unroll(function: Callable, *, reciprocals: bool = False) -> Callable:
     """`function` with its small arrays taken apart. It takes either form and returns `Entries`.
 
     Products with a constant 0 are dropped. With `reciprocals`, `a / b` becomes `a * (1 / b)`,
     which may differ in the last bit and lets all the derivatives of a quotient share a division.
-    A function of more than `most` scalar operations is left whole.
+    A function of very many scalar operations is left whole.
     """
 
     def unrolled(*arguments: Any) -> Any:
@@ -66,12 +65,35 @@ def unroll(
             structure, (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in values)
         )
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-        if sum(map(_cost, equations(closed.jaxpr))) > most:
+        if sum(map(_cost, equations(closed.jaxpr))) > _MAX_OPERATIONS:
             return split(function(*join(arguments)))
-        outputs = _run(closed.jaxpr, closed.consts, values, reciprocals)
+        rule = functools.partial(_by_entries, reciprocals=reciprocals)
+        outputs = _run(closed.jaxpr, closed.consts, values, rule)
         return jax.tree.unflatten(jax.tree.structure(shapes), [x.stored() for x in outputs])
 
     return unrolled
+
+
+def inlined(function: Callable) -> Callable:
+    """`function` with its inner `jit` calls written out, as by `unroll`, but on whole arrays."""
+
+    def whole(*arguments: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        values = [*map(_Value.of, jax.tree.leaves(arguments))]
+        outputs = _run(closed.jaxpr, closed.consts, values, lambda *_: None)
+        return jax.tree.unflatten(jax.tree.structure(shapes), [x.whole for x in outputs])
+
+    return whole
+
+
+def operations(function: Callable, *examples: Any) -> float:
+    """About how many scalar operations `unroll` would leave; infinity if one array is large."""
+    traced = jax.make_jaxpr(function)(*examples).jaxpr
+    steps = list(equations(dce_jaxpr(traced, [True] * len(traced.outvars))[0]))
+    made = (x for step in steps if step.primitive.name not in _MOVES for x in step.outvars)
+    factors = (x for step in steps if step.primitive.name == "dot_general" for x in step.invars)
+    large = any(getattr(x.aval, "size", 1) > MAX_ENTRIES for x in (*made, *factors))
+    return math.inf if large else sum(map(_cost, steps))
 
 
 class _Value:
@@ -144,7 +166,7 @@ def _cost(step: JaxprEqn) -> int:
     )
 
 
-def _run(jaxpr: Jaxpr, constants: Sequence, inputs: Sequence[_Value], reciprocals: bool) -> list:
+def _run(jaxpr: Jaxpr, constants: Sequence, inputs: Sequence[_Value], rule: Callable) -> list:
     known = [*map(_Value.of, constants), *inputs]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], known, strict=True))
 
@@ -157,8 +179,8 @@ def _run(jaxpr: Jaxpr, constants: Sequence, inputs: Sequence[_Value], reciprocal
         operands = [read(atom) for atom in step.invars]
         if step.primitive.name == "jit":
             inner = step.params["jaxpr"]
-            results = _run(inner.jaxpr, inner.consts, operands, reciprocals)
-        elif _is_small(step) and (grids := _by_entries(step, operands, reciprocals)):
+            results = _run(inner.jaxpr, inner.consts, operands, rule)
+        elif _is_small(step) and (grids := rule(step, operands)):
             avals: list[Any] = [atom.aval for atom in step.outvars]
             results = [
                 _Value(aval.shape, aval.dtype, scalars=np.reshape(grid, aval.shape))

@@ -3,6 +3,7 @@
 The rules are written once, on the operations that both have. States are on the last axis.
 """
 
+import functools
 from typing import NamedTuple, Self
 
 import jax
@@ -51,6 +52,16 @@ class Logs(NamedTuple):
         return type(self)(joint - jnp.log(jnp.exp(joint).sum(-1, keepdims=True)))
 
     def averaged(self, weights: Weights, own: "Logs") -> "Logs":
+        """On one scale for each state, unless some agent's belief is too far below the highest."""
+        top = lax.stop_gradient(jnp.maximum(self.logs, own.logs)).max(0)
+        top = jnp.where(top == -jnp.inf, 0, top)
+        heard, kept = (Levels(jnp.exp(x.logs - top)) for x in (self, own))
+        (scaled,), least = heard.averaged(weights, kept), jnp.finfo(top.dtype).tiny ** 0.5
+        usual = top + jnp.log(jnp.where(scaled > least, scaled, 1))
+        by_link = functools.partial(self._averaged_by_link, weights, own)
+        return type(self)(lax.cond((scaled > least).all(), lambda: usual, by_link))
+
+    def _averaged_by_link(self, weights: Weights, own: "Logs") -> jax.Array:
         # The weights stay out of the logarithms, so a zero one keeps its derivative.
         weight, _, heard = weights.by_link(self.logs)
         top = jnp.maximum(
@@ -60,7 +71,7 @@ class Logs(NamedTuple):
         top = lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
         from_others = weights.sum(weight * _bounded_exp(heard - weights.by_link(top)[1]))
         from_all = weights.own * _bounded_exp(own.logs - top) + from_others
-        return type(self)(top + safe_log(from_all))
+        return top + safe_log(from_all)
 
     def pooled(self, weights: Weights) -> "Logs":
         """Weighted geometric means, in which 0 to the power 0 is 1."""

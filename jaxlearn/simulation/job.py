@@ -77,9 +77,6 @@ class Job(eqx.Module):
         """Whether the state has an array too large to be rewritten as scalar arithmetic."""
         return any(x.size > MAX_ENTRIES for x in jax.tree.leaves(self.layout.state))
 
-    def has_large_draw(self) -> bool:
-        return any(math.prod(law.full_shape()) > MAX_ENTRIES for law in self.layout.laws.values())
-
     def start(self, noise: Mapping, given: Mapping, weigh: Callable | None) -> Carry:
         process, layout = _in_dtype(self.packed.unpack(), self.dtype), self.layout
         faults = {name: jnp.zeros((), int) for name in (*layout.initial_laws, *layout.laws)}

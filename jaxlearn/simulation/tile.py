@@ -14,12 +14,12 @@ from ..core.batching import vmap_last
 from ..core.kernels import on_cpu
 from ..core.sharing import share
 from ..core.tracing import Staged
-from ..core.unroll import unroll
+from ..core.unroll import inlined, operations, unroll
 from .generator import uniform_pairs
 from .job import Carry, Job
 from .sizing import periods_in_a_launch
 
-_MAX_UNROLLED = 2500  # operations in a step; more take over ten seconds to compile
+_MAX_UNROLLED = 750  # operations in a step; more gain little, and take ten seconds to compile
 _NOISE_BATCH = 256  # with few paths, draw for many periods at once so that it still vectorises
 
 
@@ -33,7 +33,6 @@ def run_tile(
     """
     layout, lanes = job.layout, len(paths)
     laws = {name: law for name, law in layout.laws.items() if name not in job.shocks}
-    carry, varies = _start(job, paths, weigh)
     pairs = max(1, min(_NOISE_BATCH // (lanes * job.width), math.ceil(job.periods / 2)))
 
     def block_noise(block: Any) -> dict:
@@ -46,7 +45,7 @@ def run_tile(
         return now, {name: _own_rows(x[:, t], paths) for name, x in job.shocks.items()}
 
     examples = jax.eval_shape(lambda: inputs(block_noise(0), 0, 0))
-    advance, carry = _batched_step(job, carry, varies, examples, weigh, lanes)
+    advance, carry = _batched(job, _initial_draws(job, paths), examples, weigh, lanes)
     in_launches = not on_cpu() and pairs == 1 and not job.is_large()
     # The derivative of a long block would take a minute to compile.
     span = periods_in_a_launch(job) if in_launches and not weigh else 2 * pairs
@@ -125,28 +124,37 @@ def run_tile(
     return seen, {name: ~count.any() for name, count in carry.faults.items()}
 
 
-def _start(job: Job, paths: jax.Array, weigh: Callable | None) -> tuple[Carry, Carry]:
-    """The carry before period 0, and which parts of it differ between paths."""
+def _initial_draws(job: Job, paths: jax.Array) -> tuple[dict, dict]:
+    """Those that are drawn, and those that were supplied."""
     laws = {k: law for k, law in job.layout.initial_laws.items() if k not in job.initial_shocks}
-    noise = {
-        k: x[0][0] for k, x in _noise(laws, _uniforms(job, laws, paths, jnp.arange(1))).items()
-    }
-    drawn = noise, {name: _own_rows(x, paths) for name, x in job.initial_shocks.items()}
-    start = Staged(unroll(lambda job, drawn: job.start(*drawn, weigh)), job, _one_path(drawn))
-    varies = start.reached_from(_marked(job, False), _marked(drawn, True))
-    run = jax.vmap(lambda drawn: start(job, drawn), -1, _axes(varies), axis_size=len(paths))
-    return (run(drawn) if jax.tree.leaves(drawn) else start(job, drawn)), varies
+    noise = _noise(laws, _uniforms(job, laws, paths, jnp.arange(1)))
+    given = {name: _own_rows(x, paths) for name, x in job.initial_shocks.items()}
+    return {name: even[0] for name, (even, _) in noise.items()}, given
 
 
-def _batched_step(
-    job: Job, carry: Carry, varies: Carry, drawn: tuple, weigh: Callable | None, lanes: int
+def _batched(
+    job: Job, initial: tuple, drawn: tuple, weigh: Callable | None, lanes: int
 ) -> tuple[Callable, Carry]:
-    """A period for all lanes. State that is the same on every path is held and updated once."""
-    single = jax.tree.map(lambda x, varied: x[..., 0] if varied else x, carry, varies)
-    function = share(
-        unroll(lambda job, carry, drawn, t: job.step(carry, *drawn, t, weigh), most=_MAX_UNROLLED)
-    )
-    step = Staged(function, job, single, _one_path(drawn), jnp.zeros((), int))
+    """A period for all lanes, and the carry before the first.
+
+    State that is the same on every path is held and updated once.
+    """
+
+    def begin(job: Job, initial: tuple) -> Carry:
+        return job.start(initial[0], initial[1], weigh)
+
+    def move_on(job: Job, carry: Carry, drawn: tuple, t: jax.Array) -> tuple:
+        return job.step(carry, drawn[0], drawn[1], t, weigh)
+
+    first, later = _one_path(initial), (_one_path(drawn), jnp.zeros((), int))
+    cost = operations(move_on, job, jax.eval_shape(begin, job, first), *later)
+    apart = not job.is_large() and cost <= _MAX_UNROLLED
+    rewrite, vmap = (unroll, jax.vmap) if apart else (inlined, vmap_last)
+
+    start = Staged(rewrite(begin), job, first)
+    varies = start.reached_from(_marked(job, False), _marked(initial, True))
+    carry = jax.vmap(partial(start, job), -1, _axes(varies), axis_size=lanes)(initial)
+    step = Staged(share(rewrite(move_on)), job, start.shapes(), *later)
 
     ever = varies
     while True:
@@ -162,11 +170,7 @@ def _batched_step(
         carry, outputs = step(job, carry, (noise, given), t)
         return carry, outputs, carry.log_probability
 
-    # A sum over many draws is faster with the paths last, but its derivative is slower.
-    paths_last = job.is_large() or (job.has_large_draw() and weigh is None)
-    advance = (vmap_last if paths_last else jax.vmap)(
-        one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes
-    )
+    advance = vmap(one_path, (_axes(ever), -1, -1, None), (_axes(ever), -1, -1), axis_size=lanes)
     return advance, jax.tree.map(spread, carry, varies, ever)
 
 
