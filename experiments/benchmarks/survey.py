@@ -152,6 +152,11 @@ def cobweb_row(regressors):
     return 1003, lambda n, x: mc(adaptive.Cobweb(x, delta=slopes), n, 250, record="beliefs")
 
 
+def median_row(players):
+    effort = games.OrderStatistic.median_effort(players)
+    return 1003, lambda n, x: games.Play(effort, games.EWA(lam=x)).frequencies(n, 20)
+
+
 def plotted(result):
     result.plot().figure.savefig("figure.png")
 
@@ -197,7 +202,8 @@ ROWS = {
     "simulate linear network, agents": (100_000, lambda n, x: mc(society(n, x), 1, 100)),
     "simulate log-linear network, agents": (10_007, lambda n, x: mc(society(n, x, rule=networks.LogLinear()), 3)),
     "simulate a Bayesian observer, agents": (1003, lambda n, x: mc(society(n, x, rule=networks.Bayes()), 67, record="mean_belief")),
-    "simulate 27 players, paths": (1003, lambda n, x: games.Play(games.OrderStatistic.median_effort(27), games.EWA(lam=x)).frequencies(n, 20)),
+    **{f"simulate {k} agents and every output, paths": (1003, lambda n, x, k=k: mc(society(k, x), n)) for k in (9, 101)},
+    **{f"simulate {k} players, paths": median_row(k) for k in (9, 27)},
     "simulate beauty contest, paths": (31, lambda n, x: games.Play(games.BeautyContest(27), games.EWA(lam=x)).frequencies(n, 20)),
     "simulate rematching, paths": (1003, lambda n, x: games.Play(game(3), games.EWA(lam=x), 10, "random").frequencies(n, 20)),
     "fit EWA, pairs": fit_row(games.EWA()),

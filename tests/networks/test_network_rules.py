@@ -135,6 +135,17 @@ def test_sparse_networks_long_after_underflow(rule):
         assert replayed[-1] > 0.99
 
 
+def test_agents_whose_beliefs_are_too_far_apart_for_one_scale():
+    weights = np.array([[1, 0, 0], [0, 0.5, 0.5], [0, 0.3, 0.7]])
+    sharp, dull = [[1 - 1e-9, 1e-9], [1e-9, 1 - 1e-9]], [[0.6, 0.4], [0.5, 0.5]]
+    likelihoods, priors = np.array([sharp, dull, dull]), np.full((3, 2), 0.5)
+    model = NetworkLearning(weights, likelihoods, priors)
+    runs = jl.simulate(model, 8, 50, record=["signals", "log_beliefs"])
+    for signals, logs in zip(runs["signals"], runs["log_beliefs"], strict=True):
+        close(logs, by_hand("linear", weights, likelihoods, priors, np.asarray(signals)))
+    assert np.ptp(runs["log_beliefs"][:, -1, :, 1], axis=1).min() > 1000
+
+
 @pytest.mark.parametrize(
     ("rule", "veto"), [("loglinear", False), ("loglinear", True), ("bayes", False)]
 )
